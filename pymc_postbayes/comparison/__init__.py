@@ -1,0 +1,1 @@
+"""Fitting the three posteriors together, and choosing among them."""

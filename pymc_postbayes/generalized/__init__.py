@@ -1,0 +1,1 @@
+"""Generalised posteriors: the observed variable, its tuning, and what builds on it."""

@@ -1,0 +1,1 @@
+"""Losses of models that can only be simulated."""

@@ -1,0 +1,1 @@
+"""Losses that can replace a likelihood, one a file."""

@@ -1,0 +1,1 @@
+"""Martingale posteriors by predictive resampling."""

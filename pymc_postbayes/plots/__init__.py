@@ -1,0 +1,1 @@
+"""Pictures of fits, on the plotting layer of ArviZ."""

@@ -1,0 +1,1 @@
+"""Predictives that impute the rest of a population, one a file."""
