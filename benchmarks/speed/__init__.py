@@ -1,0 +1,1 @@
+"""Each public function timed beside its fastest peer."""

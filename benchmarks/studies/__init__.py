@@ -1,0 +1,1 @@
+"""Statistical studies too long for the tests."""
