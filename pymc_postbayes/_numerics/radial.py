@@ -119,3 +119,20 @@ def evaluate(kind: int, distances: np.ndarray) -> np.ndarray:
     squares = np.square(distances, dtype=float).ravel()
     profile(kind, squares, np.empty_like(squares), squares.size)
     return squares.reshape(np.shape(distances))
+
+
+def gaussian_mixture(kind: int) -> tuple[np.ndarray, np.ndarray]:
+    """Heights h and variances v such that the kernel is the sum of ``h exp(-d^2 / 2v)``.
+
+    This is the trapezoid rule in log v, good to about 1e-5. For the distance kernel the terms
+    are ``h (exp(-d^2 / 2v) - 1)``.
+    """
+    if kind == GAUSSIAN:
+        return np.ones(1), np.ones(1)
+    step = 0.75
+    variances = np.exp(np.arange(-18.0, 30.0 if kind == DISTANCE else 4.0, step))
+    heights = step * np.sqrt(variances / (2 * np.pi))
+    if kind != DISTANCE:
+        heights *= np.exp(-0.5 * variances)
+    heights[0] /= -np.expm1(-0.5 * step)  # it stands for all the terms before it
+    return heights, 1.0 / variances if kind == IMQ else variances

@@ -66,6 +66,15 @@ def order(values: np.ndarray) -> np.ndarray:
 
 
 @numba.njit(cache=True, nogil=True)
+def finite(values: np.ndarray) -> bool:
+    """Whether a vector is fit for `order`."""
+    good = True
+    for i in range(values.size):
+        good &= abs(values[i]) < np.inf
+    return good
+
+
+@numba.njit(cache=True, nogil=True)
 def take(values: np.ndarray, index: np.ndarray) -> np.ndarray:
     """``values[index]`` for vectors, which compiles far faster than fancy indexing."""
     taken = np.empty(index.size)
