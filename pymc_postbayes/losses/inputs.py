@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from pymc_postbayes._data import Array, Sample, as_values
-from pymc_postbayes.losses.law import Law
+from pymc_postbayes.losses.law import Atoms, Law
 
 # One length for all columns, or one for each.
 Lengths = float | tuple[float, ...]
@@ -102,3 +102,8 @@ def shared_parameter(law: Law, index: int) -> TensorVariable | None:
     parameter = pt.atleast_Nd(parameter, n=rank)
     axes = 1 if law.columns else len(law.shape)
     return parameter[(0,) * axes] if all(parameter.type.broadcastable[:axes]) else None
+
+
+def stands_for_density(law: Law, atoms: Atoms) -> bool:
+    """Whether the atoms sample a continuous law by design, so that the gaps may be filled."""
+    return not law.discrete and not atoms.independent

@@ -111,7 +111,7 @@ class KernelLoss(Loss):
         if not atoms.independent:
             return own
         diagonal = (atoms.masses**2).sum(axis=-1)
-        return (own - (self._kind != radial.DISTANCE) * diagonal) / (1 - diagonal)
+        return (own - float(self._kind != radial.DISTANCE) * diagonal) / (1 - diagonal)
 
     def _means(self, observed: Array, simulated: Array, width: Any) -> tuple[float, float, float]:
         """The kernel's means over data with data, data with simulations, and simulations."""
