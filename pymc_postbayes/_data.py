@@ -39,7 +39,7 @@ class Sample:
         return np.where(median > 0, median, np.average(distances.values, 0, self.weights))
 
 
-def as_values(name: str, values: Any) -> Array:
+def as_values(name: str, values: Any, *, whole: bool = False) -> Array:
     """Return ``values`` as a finite float64 array with at least one row, or say why not."""
     if isinstance(values, np.ma.MaskedArray):
         values = np.where(np.ma.getmaskarray(values), np.nan, values.data)
@@ -56,6 +56,8 @@ def as_values(name: str, values: Any) -> Array:
         _require(is_number(raw), raw, name, "Convert it to numbers, such as category codes.")
     clean = np.array(raw, dtype=np.float64, order="C")
     _require(np.isfinite(clean), clean, name, "Drop or impute missing and infinite values first.")
+    if whole:
+        _require(clean % 1 == 0, clean, name, "Its distribution allows whole numbers only.")
     return clean
 
 

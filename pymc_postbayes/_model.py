@@ -66,7 +66,7 @@ class Parameters:
             rv: slice(end - np.size(x), end)
             for rv, x, end in zip(self.rvs, points, ends, strict=True)
         }
-        self._values = {rv: model.rvs_to_values[rv].type() for rv in self.rvs}
+        self._values = {rv: self.forward(rv).type() for rv in self.rvs}
 
     def indices(self, rvs: Iterable[TensorVariable]) -> np.ndarray:
         """The positions of ``rvs`` in the vector."""

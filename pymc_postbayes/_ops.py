@@ -3,15 +3,16 @@
 import hashlib
 import importlib
 import inspect
-import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.compile import optdb
 from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.rewriting.basic import GraphRewriter
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor import TensorVariable
@@ -168,11 +169,20 @@ def _for_jax(op: KernelOp, **kwargs: Any) -> Callable[..., Any]:
 
 
 def register_with_jax() -> None:
-    """Teach PyTensor's JAX backend our Op, if JAX is in use; importing it takes a second."""
-    if "jax" in sys.modules:
-        from pytensor.link.jax.dispatch import jax_funcify
+    """Teach PyTensor's JAX backend our Op. This imports JAX, which takes a second."""
+    from pytensor.link.jax.dispatch import jax_funcify
 
-        jax_funcify.register(KernelOp)(_for_jax)
+    jax_funcify.register(KernelOp)(_for_jax)
+
+
+class _RegisterWithJax(GraphRewriter):
+    """Rewrites nothing; it runs just when a graph is about to be compiled for JAX."""
+
+    def apply(self, fgraph: Any) -> None:
+        register_with_jax()
+
+
+optdb.register("postbayes_register_with_jax", _RegisterWithJax(), "jax", position=0)
 
 
 class LossMarker:

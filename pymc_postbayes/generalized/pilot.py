@@ -1,0 +1,200 @@
+"""Starting points near the data, from losses that lead there from anywhere."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pymc_postbayes._data import Array, Sample
+from pymc_postbayes._model import Parameters, quick_function
+from pymc_postbayes._optimize import DENSE_LIMIT, Function, Minimum, as_matrix, minimize
+from pymc_postbayes.generalized.objective import TermFunction, combine
+from pymc_postbayes.generalized.template import without_draws
+from pymc_postbayes.generalized.term import Term
+from pymc_postbayes.losses.energy import Energy
+from pymc_postbayes.losses.log import LogLoss
+
+Weights = list[Array]
+
+
+class Pilot:
+    """Fits by the likelihood, with outliers weighed down, or else by the energy distance.
+
+    Parameters
+    ----------
+    parameters, terms
+        The model.
+    prior
+        Minus its log-prior, times whatever weight it should have.
+    blocks
+        The positions that may move.
+    thorough
+        Whether to form Hessians and look for leverage, which is too slow among latent effects.
+    """
+
+    def __init__(
+        self,
+        parameters: Parameters,
+        terms: Sequence[Term],
+        prior: Function,
+        blocks: Sequence[np.ndarray],
+        thorough: bool = True,
+    ) -> None:
+        self.thorough = thorough and sum(map(len, blocks)) <= DENSE_LIMIT
+        self.parameters, self.prior, self.blocks = parameters, prior, blocks
+        self.functions = [_stand_in(parameters, term) for term in terms]
+        self.weights = [term.data.weights for term in terms]
+        self.robust = [
+            isinstance(f.term.loss, LogLoss) and not isinstance(term.loss, LogLoss)
+            for f, term in zip(self.functions, terms, strict=True)
+        ]
+
+    def objective(self, theta: Array, weights: Weights) -> Function:
+        """The pilot's objective, scaled to nats near ``theta``."""
+        parts = [
+            (nats_per_unit(f, theta), partial(f, tables=None if w is own else f.reweighted(w)))
+            for f, w, own in zip(self.functions, weights, self.weights, strict=True)
+        ]
+        return combine([*parts, (1.0, self.prior)])
+
+    def fits(self) -> list[tuple[Minimum, Weights]]:
+        """Distinct fits with the weights behind them, the most robust first."""
+        plain = self._fit(Minimum(self.parameters.start, np.inf, None, False), self.weights)  # type: ignore[arg-type]
+        if not np.isfinite(plain.value):
+            names = ", ".join(repr(f.term.name) for f in self.functions)
+            raise ValueError(
+                f"The prior or the loss of {names} is not finite at the model's initial point. "
+                "Give the variables an initval at which model.debug() finds no fault."
+            )
+        if not all(isinstance(f.term.loss, LogLoss) for f in self.functions):
+            for _ in range(2):  # the scale of the loss changes on the way in
+                plain = self._fit(plain, self.weights)
+        if not any(self.robust):
+            return [(plain, self.weights)]
+        found = [self._resist(plain, self.weights)]
+        if (near := self._without_leverage(found[0][0])) is not None:
+            other = self._resist(plain, near)
+            if not _same(other[1], found[0][1]):
+                found.append(other)
+        found.sort(key=lambda fit: self._trimmed_loss(fit[0].theta))
+        return found if _same(found[0][1], self.weights) else [*found, (plain, self.weights)]
+
+    def _fit(self, start: Minimum, weights: Weights, whiten: bool = True) -> Minimum:
+        objective = self.objective(start.theta, weights)
+        return minimize(
+            objective,
+            start.theta,
+            basis=start.basis,
+            blocks=self.blocks,
+            whiten=whiten and self.thorough,
+            tolerance=1e-4 if whiten else 0.1,
+        )
+
+    def _resist(self, fit: Minimum, base: Weights) -> tuple[Minimum, Weights]:
+        """Huber's weights, which have one optimum; then rejection of the rows that stay far."""
+        weights = self.weights
+        for _ in range(30):
+            previous = weights
+            weights = [
+                w / np.sqrt(np.maximum(excess / 4, 1))
+                for w, excess in zip(base, self._excess(fit.theta, base), strict=True)
+            ]
+            moved = [
+                np.abs(np.log(a[b > 0] / b[b > 0])).max()
+                for a, b in zip(previous, weights, strict=True)
+            ]
+            if max(moved) < 0.3 and previous is not self.weights:
+                break
+            fit = self._fit(fit, weights, whiten=False)
+        for last in (False, True):
+            excesses = self._excess(fit.theta, self.weights)
+            weights = [w * (excess < 20) for w, excess in zip(self.weights, excesses, strict=True)]
+            fit = self._fit(fit, weights, whiten=last)
+        return fit, weights
+
+    def _excess(self, theta: Array, weights: Weights) -> list[Array]:
+        """How much worse each row is than the best, in units of a typical row's excess."""
+        excesses = []
+        for f, w, robust in zip(self.functions, weights, self.robust, strict=True):
+            rows = f.rows(theta) if robust else np.zeros_like(w)
+            best, typical = Sample(rows, w).quantile([0.1, 0.5])
+            # Counts tie, but their log-probabilities have a scale of their own.
+            floor = 0.25 if f.term.law and f.term.law.discrete else 1e-13 * abs(best) + 1e-300
+            excesses.append(np.minimum((rows - best) / max(typical - best, floor), 1e300))
+        return excesses
+
+    def _trimmed_loss(self, theta: Array) -> float:
+        total = 0.0
+        for f in self.functions:
+            rows = Sample(f.rows(theta), f.term.data.weights)
+            total += rows.weights @ np.minimum(rows.values, rows.quantile(0.75))
+        return total
+
+    def _without_leverage(self, fit: Minimum) -> Weights | None:
+        """Weights that drop the rows whose covariates could pull a regression to themselves."""
+        if not (self.thorough and fit.converged):
+            return None
+        weights, steps = list(self.weights), 1e-3 * as_matrix(fit.basis).T
+        for k, f in enumerate(self.functions):
+            term = f.term
+            by_row = [
+                x for x in term.inputs if getattr(x, "ndim", 0) and x.dtype.startswith("float")
+            ]
+            if not self.robust[k] or term.law.identical or not by_row:  # type: ignore[union-attr]
+                continue
+            rows = len(term.data.values)
+            function = quick_function([self.parameters.vector], self.parameters.express(by_row))
+            base = function(fit.theta)
+            keep = [i for i, x in enumerate(base) if len(x) == rows]
+            leverage = np.zeros(rows)
+            for step in steps:
+                moved = function(fit.theta + step)
+                for i in keep:
+                    leverage += (_relative(moved[i], base[i]) ** 2).reshape(rows, -1).sum(axis=1)
+            limit = Sample(leverage, weights[k]).quantile(0.75)
+            weights[k] = weights[k] * (leverage <= limit * (1 + 1e-6))
+        return None if _same(weights, self.weights) else weights
+
+
+def nats_per_unit(function: TermFunction, theta: Array) -> float:
+    """A rough learning rate: log-likelihoods vary by about a nat from row to row."""
+    term = function.term
+    if isinstance(term.loss, LogLoss):
+        return 1.0
+    spread = float(Sample(function.rows(theta), term.data.weights).spread())
+    return 0.5 / spread if 1e-300 < spread < np.inf else 1.0
+
+
+def residuals(parameters: Parameters, term: Term, theta: Array) -> Sample:
+    """The data, less each row's fitted centre where the rows have their own."""
+    law = term.law
+    if law is None or law.identical:
+        return term.data
+    with term.naming():
+        centre = parameters.express(term.on_model(pt.as_tensor(without_draws([law.centre()])[0])))
+    fitted = quick_function([parameters.vector], centre)(theta)
+    return Sample(term.data.values - fitted, term.data.weights)
+
+
+def _stand_in(parameters: Parameters, term: Term) -> TermFunction:
+    if term.law is None or isinstance(term.loss, LogLoss):
+        return TermFunction(parameters, term)
+    if not term.loss.normalized:  # type: ignore[union-attr]
+        return TermFunction(parameters, term.rebuilt(loss=term.loss.tuned(term.data, term.law)))  # type: ignore[union-attr]
+    if term.law.has_density:
+        likelihood = TermFunction(parameters, term.rebuilt(loss=LogLoss()))
+        if np.isfinite(likelihood(parameters.start)[0]):
+            return likelihood
+    return TermFunction(parameters, term.rebuilt(loss=Energy().tuned(term.data, term.law)))
+
+
+def _relative(moved: Array, base: Array) -> Array:
+    """The change in a parameter on the scale of its link: logit, log or identity."""
+    if (base >= 0).all():
+        return (moved - base) / (base * (1 - base) if (base <= 1).all() else base).clip(1e-300)
+    return moved - base
+
+
+def _same(a: Weights, b: Weights) -> bool:
+    return all(map(np.array_equal, a, b))
