@@ -113,7 +113,7 @@ class AlphaDivergence(Loss):
             atoms = law.atoms(local=True)
             nodes, masses = (atoms.nodes / width)[:, None], atoms.masses.astype("float64")
             targets = (grid / width)[:, None]
-            overlap = kernel_op(smoothed_sum, nodes, masses, targets, coefficients, 1 - a, wrt=2)
+            overlap = kernel_op(smoothed_sum, nodes, masses, targets, coefficients, 1 - a, wrt=3)
             logs = kernel_op(smoothed_logs, targets, nodes, masses, rowwise=True)
 
         # Where there are no data the derivative is infinite; a little mass stands in for none.

@@ -11,6 +11,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_postbayes._data import Array, Sample
 from pymc_postbayes._numerics import embedding, line, radial
+from pymc_postbayes._numerics.fourier import fourier_scores
 from pymc_postbayes._numerics.poisson import poisson_scores, poisson_table
 from pymc_postbayes._ops import kernel_op
 from pymc_postbayes.losses.base import Loss
@@ -59,9 +60,13 @@ class KernelLoss(Loss):
             return "rows"
         if isinstance(family, pm.Bernoulli):
             return "bernoulli"
-        if isinstance(family, pm.Poisson) and self._kind == radial.GAUSSIAN:
+        if self._kind != radial.GAUSSIAN:
+            return "rows"
+        if isinstance(family, pm.Poisson):
             return "poisson"
-        return "student" if has_student_scores(self._kind, law) else "rows"
+        if isinstance(family, pm.Gamma | pm.Exponential | pm.NegativeBinomial | pm.Binomial):
+            return "fourier"
+        return "student" if has_student_scores(law) else "rows"
 
     def _scores(self, law: Law, *tables: TensorVariable) -> Scores:
         values, weights, width, table = tables
@@ -74,6 +79,15 @@ class KernelLoss(Loss):
             p, same, gap = law.params[0], table[0], table[0] - table[1]
             cross = same - gap * (p + values * (1 - 2 * p))
             return Scores.of_rows(cross, same - 2 * gap * p * (1 - p), weights)
+        if route == "fourier":
+            inputs: tuple[Any, ...] = (
+                *_shape_and_scale(law),
+                values,
+                width,
+                np.array(law.discrete),
+            )
+            cross, own = kernel_op(fourier_scores, *inputs, wrt=2, values=2, rowwise=True)
+            return Scores.of_rows(cross, own, weights)
         if route == "poisson":
             inputs = (law.params[0], values, table, width)
             cross, own = kernel_op(poisson_scores, *inputs, wrt=1, values=2, rowwise=True)
@@ -103,7 +117,7 @@ class KernelLoss(Loss):
         if law.has_density and isinstance(law.family, pm.Categorical) and not law.columns:
             p = law.params[0]
             return Atoms(pt.broadcast_to(pt.arange(p.shape[-1], dtype="float64"), p.shape), p)
-        atoms = law.atoms(local=self._kind in (radial.GAUSSIAN, radial.LAPLACE))
+        atoms = law.atoms(local=self._kind == radial.GAUSSIAN)
         return replace(atoms, masses=atoms.masses.astype("float64"))
 
     def _unbiased(self, own: TensorVariable, atoms: Atoms) -> TensorVariable:
@@ -123,3 +137,13 @@ class KernelLoss(Loss):
         first.sort()
         second.sort()
         return embedding.line_means(first, second, self._kind)
+
+
+def _shape_and_scale(law: Law) -> tuple[TensorVariable, TensorVariable]:
+    """The law's parameters as `_numerics.fourier` takes them."""
+    *others, last = (x.astype("float64") for x in law.params)
+    if isinstance(law.family, pm.Exponential):
+        return pt.ones_like(last), last
+    if isinstance(law.family, pm.Binomial):
+        return -others[0], -last
+    return others[0], (1 - last) / last if law.discrete else last

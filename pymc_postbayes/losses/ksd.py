@@ -98,7 +98,18 @@ class KSD(Loss):
         else:
             offsets = -line_field(points.ravel(), points.ravel(), charges, IMQ)[1][:, None]
         factor = np.asarray(np.exp(-2 * np.log(width).mean()) / data.size)
-        return data.values, data.weights, points, damping, gain, shift, offsets, bases, images, factor
+        return (
+            data.values,
+            data.weights,
+            points,
+            damping,
+            gain,
+            shift,
+            offsets,
+            bases,
+            images,
+            factor,
+        )
 
     def _damping(self, rows: Array, law: Law) -> tuple[Array, Array]:
         """The weight m of each row, and its gradient. Resampling leaves the function m alone."""

@@ -15,7 +15,7 @@ from pytensor.gradient import disconnected_grad
 from pytensor.tensor import TensorVariable
 
 from pymc_postbayes._numerics.embedding import gaussian_sum
-from pymc_postbayes._numerics.radial import DISTANCE, GAUSSIAN, gaussian_mixture
+from pymc_postbayes._numerics.radial import DISTANCE, gaussian_mixture
 from pymc_postbayes._ops import kernel_op
 from pymc_postbayes.losses.inputs import shared_parameter
 from pymc_postbayes.losses.law import Law
@@ -76,14 +76,10 @@ def normal_scores(
     return Scores(cross, own, total, own * weights.sum())
 
 
-def has_student_scores(kind: int, law: Law) -> bool:
+def has_student_scores(law: Law) -> bool:
     """Whether `student_scores` applies: rows may differ in their centres alone."""
-    return (
-        kind == GAUSSIAN
-        and isinstance(law.family, pm.StudentT)
-        and not law.columns
-        and not law.identical
-        and all(shared_parameter(law, index) is not None for index in (0, 2))
+    return isinstance(law.family, pm.StudentT) and all(
+        shared_parameter(law, index) is not None for index in (0, 2)
     )
 
 

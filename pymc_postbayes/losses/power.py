@@ -19,7 +19,9 @@ def log_power_integral(law: Law, power: float) -> TensorVariable:
     if isinstance(family, pm.StudentT) and not law.columns:
         nu, sigma = _parameter(law, 0), _parameter(law, 2)
         log_unit = pt.log(sigma * pt.sqrt(nu * np.pi))
-        return -b * log_unit + _log_ratio((1 + b) * (nu + 1) / 2) - (1 + b) * _log_ratio((nu + 1) / 2)
+        return (
+            -b * log_unit + _log_ratio((1 + b) * (nu + 1) / 2) - (1 + b) * _log_ratio((nu + 1) / 2)
+        )
     if isinstance(family, pm.Gamma) and not law.columns:
         alpha, scale = _parameter(law, 0), _parameter(law, 1)
         shape = (alpha - 1) * (1 + b) + 1
