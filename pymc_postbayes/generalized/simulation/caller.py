@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,10 +13,12 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_postbayes._data import Array
-from pymc_postbayes.generalized.simulation.graph import NoiseGraph, has_axis, is_random
+from pymc_postbayes.generalized.simulation.graph import NoiseGraph, is_random
 from pymc_postbayes.generalized.simulation.stratified import TableGenerator, stratified
+from pymc_postbayes.losses.quadrature import shares_parameters
 
 Values = Sequence[np.ndarray]
+Sampler = Callable[[np.random.Generator], Any]
 
 #: Past this many random numbers a row, spreading them evenly gains less than inversion costs.
 MOST_COLUMNS = 64
@@ -66,21 +68,27 @@ class Simulator(ABC):
         self._habits: Habits | None = None
 
     @abstractmethod
-    def _call(self, values: Values, rng: np.random.Generator, length: int) -> Any:
-        """Call the sampler for a data set whose first axis has this length."""
+    def _sampler(self, values: Values, shape: tuple[int, ...]) -> Sampler:
+        """A function from a generator to a data set of this shape."""
 
     def dataset(self, values: Values, rng: np.random.Generator, length: int | None = None) -> Array:
         """One data set, as finite numbers in the data's shape, or with another ``length``."""
+        return self._datasets(values, [rng], length)[0]
+
+    def _datasets(
+        self, values: Values, sources: Iterable[np.random.Generator], length: int | None = None
+    ) -> Array:
         shape = self.shape if length is None else (length, *self.shape[1:])
         try:
-            draws = np.array(self._call(values, rng, shape[0]), dtype=float)
+            sampler = self._sampler(values, shape)
+            parts = [np.array(sampler(source), dtype=float) for source in sources]
         except Exception as error:
             raise self._failure(f"raised {error!r}", values, _VALID) from error
-        if draws.shape != shape:
-            if not _fits(draws.shape, shape):
-                problem = f"returned the shape {draws.shape}, where the data have {shape},"
+        for found in {part.shape for part in parts} - {shape}:
+            if not _fits(found, shape):
+                problem = f"returned the shape {found}, where the data have {shape},"
                 raise self._failure(problem, values, "It must return one data set like them.")
-            draws = draws.reshape(shape)
+        draws = np.concatenate(parts, axis=None).reshape(len(parts), *shape)
         if not np.isfinite(draws).all():
             raise self._failure(f"returned {draws[~np.isfinite(draws)][0]}", values, _VALID)
         return draws
@@ -94,20 +102,18 @@ class Simulator(ABC):
         distribution as it is. Otherwise the draws are as independent as the simulator makes them.
         """
         if self.per_row:
-            datasets = [self.dataset(values, rng) for _ in range(count)]
-            return np.array(datasets).reshape(count, self.rows, *self.event)
+            return self._datasets(values, [rng] * count).reshape(count, self.rows, *self.event)
         habits = self.habits(values)
         length = count if habits.resizable else self.rows
-        parts = []
-        for _ in range(-(-count // length)):
-            source = rng
-            if even and habits.columns:
-                source = TableGenerator(rng.bit_generator, stratified(length, habits.columns, rng))
-            parts.append(self.dataset(values, source, count if habits.resizable else None))
-        if len(parts) * length > count:  # the first rows are not typical if they come sorted
-            keep = np.sort(rng.permutation(length)[: count % length])
-            parts[-1] = parts[-1].reshape(length, *self.event)[keep]
-        return np.concatenate([part.reshape(-1, *self.event) for part in parts])
+        calls, spare = -(-count // length), -count % length
+        sources = [rng] * calls
+        if even and habits.columns:
+            tables = (stratified(length, habits.columns, rng) for _ in range(calls))
+            sources = [TableGenerator(rng.bit_generator, table) for table in tables]
+        draws = self._datasets(values, sources, count if habits.resizable else None)
+        draws = draws.reshape(-1, *self.event)
+        # Any rows of a data set may go, but not just the last: they might come sorted.
+        return np.delete(draws, rng.permutation(length)[:spare], axis=0) if spare else draws
 
     def habits(self, values: Values) -> Habits:
         """The simulator's habits, as first seen."""
@@ -186,56 +192,42 @@ class FunctionSimulator(Simulator):
         self.op = op
         self._style: str | None = None
 
-    def _call(self, values: Values, rng: np.random.Generator, length: int) -> Any:
+    def _sampler(self, values: Values, shape: tuple[int, ...]) -> Sampler:
         if self._style is None:
-            self._style = self._find_style(values)
-        return getattr(self, self._style)(values, rng, (length, *self.shape[1:]))
+            styles = ["bare", "padded", "sized by rows", *["row by row"] * self.per_row]
+            # If no way of calling gives a data set, the plainest shows the user what is wrong.
+            self._style = next((x for x in styles if self._works(x, values)), styles[0])
+        return self._in_style(self._style, values, shape)
 
-    def _find_style(self, values: Values) -> str:
-        """The first way of calling that gives a data set; failing that, the plainest."""
-        styles = ["_plain", "_padded", "_sized_by_rows", *["_row_by_row"] * self.per_row]
-        for style in styles:
-            try:
-                draws = getattr(self, style)(values, np.random.default_rng(0), self.shape)
-            except Exception:
-                continue
-            if _fits(np.shape(draws), self.shape):
-                return style
-        return styles[0]
+    def _works(self, style: str, values: Values) -> bool:
+        try:
+            draws = self._in_style(style, values, self.shape)(np.random.default_rng(0))
+            return _fits(np.shape(draws), self.shape)
+        except Exception:
+            return False
 
-    def _size(self, shape: tuple[int, ...]) -> tuple[int, ...] | None:
-        return shape[: len(shape) - self.op.ndim_supp] or None
-
-    def _bare(self, values: Values) -> list[np.ndarray]:
-        """Copies of the parameters, without the axes that PyTensor pads them with."""
-        bare = []
-        for value, core in zip(values, self.op.ndims_params, strict=True):
-            while np.ndim(value) > core and len(value) == 1:
-                value = value[0]
-            bare.append(np.array(value))
-        return bare
-
-    def _plain(self, values: Values, rng: np.random.Generator, shape: tuple[int, ...]) -> Any:
-        return self.op.rng_fn(rng, *self._bare(values), self._size(shape))
-
-    def _padded(self, values: Values, rng: np.random.Generator, shape: tuple[int, ...]) -> Any:
-        size = self._size(shape)
-        ranks = [len(size or ()) + core for core in self.op.ndims_params]
-        padded = [np.array(x, ndmin=rank) for x, rank in zip(values, ranks, strict=True)]
-        return self.op.rng_fn(rng, *padded, size)
-
-    def _sized_by_rows(
-        self, values: Values, rng: np.random.Generator, shape: tuple[int, ...]
-    ) -> Any:
-        return self.op.rng_fn(rng, *self._bare(values), shape[:1])
-
-    def _row_by_row(self, values: Values, rng: np.random.Generator, shape: tuple[int, ...]) -> Any:
-        bare = self._bare(values)
-        rows = (
-            [np.asarray(x[i]) if x.shape[:1] == shape[:1] else x for x in bare]
+    def _in_style(self, style: str, values: Values, shape: tuple[int, ...]) -> Sampler:
+        function = self.op.rng_fn
+        size = shape[:1] if style == "sized by rows" else shape[: len(shape) - self.op.ndim_supp]
+        params = [
+            np.array(x, ndmin=len(size) + core) if style == "padded" else _unpadded(x, core)
+            for x, core in zip(values, self.op.ndims_params, strict=True)
+        ]
+        if style != "row by row":  # copies, since a simulator may change its arguments
+            return lambda rng: function(rng, *[x.copy() for x in params], size or None)
+        rows = [
+            [np.asarray(x[i]) if x.shape[:1] == shape[:1] else x for x in params]
             for i in range(shape[0])
-        )
-        return [self.op.rng_fn(rng, *row, self._size((1, *shape[1:]))) for row in rows]
+        ]
+        return lambda rng: [function(rng, *[x.copy() for x in row], (1, *size[1:])) for row in rows]
+
+
+def _unpadded(value: np.ndarray, rank: int) -> np.ndarray:
+    """A parameter without the leading axes that PyTensor pads it with."""
+    shape = np.shape(value)
+    while len(shape) > rank and shape[0] == 1:
+        shape = shape[1:]
+    return np.asarray(value).reshape(shape)
 
 
 class GraphSimulator(Simulator):
@@ -246,14 +238,14 @@ class GraphSimulator(Simulator):
         self.graph = graph
 
     @cached_property
-    def _sampler(self) -> Callable[..., np.ndarray]:
+    def _function(self) -> Callable[..., np.ndarray]:
         return self.graph.sampler()
 
-    def _call(self, values: Values, rng: np.random.Generator, length: int) -> Any:
-        return self._sampler(rng, length, *values)
+    def _sampler(self, values: Values, shape: tuple[int, ...]) -> Sampler:
+        return lambda rng: self._function(rng, shape[0], *values)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_sampler"}
+        return {key: value for key, value in vars(self).items() if key != "_function"}
 
 
 def simulator_for(
@@ -277,7 +269,11 @@ def simulator_for(
     axes = shape[: len(shape) - len(event)]
 
     def settings(read: Sequence[TensorVariable]) -> tuple[Any, ...]:
-        return name, shape, event, any(has_axis(x, n) for x in read for n in axes)
+        # Simulators often take vectors that their signature does not declare, so an axis is one
+        # of rows only if it is as long as the data. Where its length is unknown, PyMC's rule holds.
+        lengths = {n for x in read for n in x.type.shape} - {1}
+        unknown = None in lengths and not shares_parameters(dist, len(axes))
+        return name, shape, event, unknown or not lengths.isdisjoint(axes)
 
     op = dist.owner.op
     if isinstance(op, RandomVariable):

@@ -16,22 +16,11 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
-from pymc_postbayes._evaluate import evaluate, quick_function
+from pymc_postbayes._evaluate import quick_function
 
 
 def is_random(node: Apply) -> bool:
     return any(isinstance(x.type, RandomType) for x in node.inputs)
-
-
-def has_axis(x: TensorVariable, length: int) -> bool:
-    """Whether an axis of ``x`` may have this length, which is above one."""
-    shape = x.type.shape
-    if None in shape:
-        try:
-            shape = np.shape(evaluate(x))
-        except ValueError:  # a placeholder
-            return length > 1
-    return length > 1 and length in shape
 
 
 def rebuild(

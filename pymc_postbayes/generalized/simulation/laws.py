@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pymc as pm
@@ -18,6 +19,8 @@ from pymc_postbayes.generalized.simulation.written import NotSmooth, smooth_draw
 from pymc_postbayes.losses.base import Loss
 from pymc_postbayes.losses.law import Atoms, Law
 from pymc_postbayes.losses.quadrature import DensityLaw
+
+_HAS_DENSITY: WeakKeyDictionary[type, bool] = WeakKeyDictionary()
 
 
 def make_law(
@@ -40,7 +43,7 @@ def make_law(
 
 
 def is_simulator(dist: TensorVariable) -> bool:
-    """Whether ``dist`` has no density, so that its rows lie along the first axis, whatever it says."""
+    """Whether ``dist`` has no density, so that its rows lie along the first axis."""
     return not has_density(dist)
 
 
@@ -48,11 +51,13 @@ def has_density(dist: TensorVariable) -> bool:
     op = dist.owner.op
     if not isinstance(op, CustomDistRV | CustomSymbolicDistRV):
         return not isinstance(op, SimulatorRV)  # whose logp is a noisy distance
-    try:
-        pm.logp(dist, dist.type(), warn_rvs=False)
-    except (NotImplementedError, RuntimeError, ValueError):
-        return False
-    return True
+    if type(op) not in _HAS_DENSITY:  # each CustomDist has a class of its own
+        try:
+            pm.logp(dist, dist.type(), warn_rvs=False)
+            _HAS_DENSITY[type(op)] = True
+        except (NotImplementedError, RuntimeError, ValueError):
+            _HAS_DENSITY[type(op)] = False
+    return _HAS_DENSITY[type(op)]
 
 
 class SimulatedLaw(Law):

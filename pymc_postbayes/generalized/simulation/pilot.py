@@ -19,6 +19,10 @@ _PAIRS = 12
 _REACH = 2.0  # of the design, in posterior sds
 
 
+class TooNoisy(ValueError):
+    """The exact loss's posterior would take more simulations than are made unasked."""
+
+
 @dataclass(frozen=True)
 class Noise:
     """What one source's simulations do to the log-density at some sites.
@@ -53,7 +57,8 @@ class Noise:
             draws = site.simulate(plans, others)
             for j, pair in enumerate(seeds):
                 one, two = (source.draw(site.params[index], plan.count, own) for own in pair)
-                for k, draws[index] in enumerate((one, two, np.concatenate([one, two]))):  # noqa: B020
+                for k, own in enumerate((one, two, np.concatenate([one, two]))):
+                    draws[index] = own
                     logps[i, j, k] = site.given(draws)
         single = logps[..., :2].reshape(len(sites), -1)
         # Pooling two sets halves a bias of order 1 / m.
@@ -62,12 +67,13 @@ class Noise:
         return cls(bias + variance / 2, variance)
 
 
-def run_pilot(target: Target, start: Array) -> Walk:
+def run_pilot(target: Target, start: Array, root: Array) -> Walk:
     """Return a chain with a fitted proposal and, for each source, a plan.
 
-    Where the user gave no number, it grows until the posterior is the exact loss's.
+    ``start`` and ``root`` are first guesses of the posterior's mean and Cholesky factor. Where the
+    user gave no number, it grows until the posterior is the exact loss's.
     """
-    rng = np.random.default_rng([source.seed for source in target.sources])
+    rng = np.random.default_rng([0, *(source.seed for source in target.sources)])
     site = target.at(start)
     if not site.possible:
         raise ValueError("The starting point has no prior density. Pass other `initvals`.")
@@ -76,7 +82,7 @@ def run_pilot(target: Target, start: Array) -> Walk:
         source.simulator.examine(values)
     size = len(start)
     window = 60 * size + 60
-    walk = Walk(start, [Plan(_first_count(*pair)) for pair in sources], start, np.eye(size))
+    walk = Walk(start, [Plan(_first_count(*pair)) for pair in sources], start, root)
 
     def settle(windows: int, frozen: bool) -> None:
         walk.restart(target, rng)
@@ -84,6 +90,11 @@ def run_pilot(target: Target, start: Array) -> Walk:
             walk.advance(target, rng, window, tune=True, frozen=frozen)
             walk.refit()
 
+    for i, (source, values) in enumerate(sources):
+        if not (source.count or source.even(values)):  # a chain cannot move through much noise
+            variance = Noise.measure([site], walk.plans, i, rng).variance[0]
+            count = min(walk.plans[i].count * np.clip(variance, 1, 8), source.limit)
+            walk.plans[i] = Plan(_whole(source, values, count))
     settle(2, frozen=True)
     while True:
         sites = _design(target, walk, rng)
@@ -132,7 +143,7 @@ def _design(target: Target, walk: Walk, rng: np.random.Generator) -> list[Site]:
 def _revise(
     sites: Sequence[Site], plans: Sequence[Plan], index: int, rng: np.random.Generator
 ) -> Plan:
-    """A larger plan for source ``index`` if this one is too noisy, else this one with its blocks."""
+    """A larger plan for source ``index`` if its own is too noisy, else that, cut in blocks."""
     source, plan = sites[0].target.sources[index], plans[index]
     values = sites[0].params[index]
     noise = Noise.measure(sites, plans, index, rng)
@@ -151,7 +162,7 @@ def _revise(
     if ratio <= 1:
         return plan
     if plan.count >= source.limit:
-        raise ValueError(
+        raise TooNoisy(
             f"{source.simulator.name!r} needs about {int(plan.count * ratio):,} simulations for "
             "each evaluation of its loss to give the exact loss's posterior, which is too many to "
             "take unasked. Pass `simulations` (pb.simulation_error then measures the cost of too "

@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any, ClassVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pymc as pm
@@ -17,6 +16,7 @@ from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pytensor.tensor import TensorVariable
 
+from pymc_postbayes._ops import LossMarker
 from pymc_postbayes.generalized.simulation.pilot import run_pilot
 from pymc_postbayes.generalized.simulation.target import Target, black_boxes
 from pymc_postbayes.generalized.simulation.walk import Walk
@@ -56,17 +56,18 @@ class PseudoMarginal(BlockedStep):
     ) -> None:
         model = pm.modelcontext(model)
         point = model.initial_point() if initial_point is None else initial_point
-        self.target = Target(model, point)
+        self.target = Target.of(model, point)
         self.vars = self.target.variables
         if vars is not None and set(get_value_vars_from_user_vars(vars, model)) != set(self.vars):
             raise _refusal(self.target.sources[0].simulator.name, "another step method")
         self.rng = get_random_generator(rng)
         self.tune = True
-        self.walk = run_pilot(self.target, self.target.flatten(point))
+        start = self.target.flatten(point)  # tuning has scaled each variable by about its sd
+        self.walk = run_pilot(self.target, start, np.eye(len(start)))
         self.walk.seeds = []  # each chain draws its own
         self.window = 100 * len(self.walk.position) + 100
         self.counts = {
-            f"{source.simulator.name}_simulations".replace("::", "_"): plan.count
+            count_name(source.simulator.name): plan.count
             for source, plan in zip(self.target.sources, self.walk.plans, strict=True)
         }
         self.stats_dtypes_shapes = self.stats_dtypes_shapes | dict.fromkeys(  # type: ignore[misc]
@@ -103,17 +104,19 @@ class PseudoMarginal(BlockedStep):
         """
         for frame in _callers():
             if frame.f_code is assign_step_methods.__code__:
-                logp = frame.f_locals.get("model_logp")
-                logp = frame.f_locals["model"].logp() if logp is None else logp
-                if logp not in _SIMULATED:
-                    _SIMULATED[logp] = bool(black_boxes([logp]))
-                if _SIMULATED[logp]:
+                model, logp = frame.f_locals["model"], frame.f_locals.get("model_logp")
+                ours = any(isinstance(rv.owner.op, LossMarker) for rv in model.observed_RVs)
+                if ours and black_boxes([model.logp() if logp is None else logp]):
                     return Competence.IDEAL + 1
         return Competence.INCOMPATIBLE
 
 
-_SIMULATED: WeakKeyDictionary[TensorVariable, bool] = WeakKeyDictionary()
 STEP_METHODS.append(PseudoMarginal)
+
+
+def count_name(name: str) -> str:
+    """The entry of ``sample_stats`` that holds a variable's number of simulations."""
+    return f"{name}_simulations"
 
 
 def refuse_other_samplers(name: str) -> None:

@@ -11,6 +11,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
+from pytensor.tensor import TensorVariable
 
 from pymc_postbayes._data import Array
 from pymc_postbayes._evaluate import quick_function
@@ -31,24 +32,42 @@ def black_boxes(graphs: Sequence[Variable]) -> list[Apply]:
 
 
 class Target:
-    """The log-density of a flat vector of a model's value variables, given simulations.
+    """A log-density as a function of one flat vector and of simulations.
 
-    A whole-number variable is the rounding of its entry, so that one kernel moves them all.
+    Parameters
+    ----------
+    factors
+        The terms of the log-density.
+    values
+        The variables that they read, each with a value that shows its shape.
+    whole
+        The entries of the vector that stand for whole numbers. They are rounded, so that one
+        kernel moves continuous and discrete variables alike.
     """
 
-    def __init__(self, model: pm.Model, point: Mapping[str, np.ndarray]) -> None:
-        self.variables = list(model.value_vars)
-        self.shapes = [np.shape(point[x.name]) for x in self.variables]
-        ends = accumulate((np.size(point[x.name]) for x in self.variables), initial=0)
+    def __init__(
+        self,
+        factors: Sequence[TensorVariable],
+        values: Mapping[TensorVariable, np.ndarray],
+        whole: np.ndarray,
+    ) -> None:
+        self.variables, self.whole = list(values), whole
+        self.shapes = [np.shape(x) for x in values.values()]
+        ends = accumulate(map(np.size, values.values()), initial=0)
         self.slices = [slice(*pair) for pair in pairwise(ends)]
-        self.whole = [not x.dtype.startswith("float") for x in self.variables]
-
-        factors = [factor.sum() for factor in model.logp(sum=False)]
+        factors = [factor.sum() for factor in factors]
         simulated = [factor for factor in factors if black_boxes([factor])]
         self._exact_part = pt.add(0.0, *(x for x in factors if x not in simulated))
         self._simulated_part = pt.add(0.0, *simulated)
         self._nodes = black_boxes(simulated)
         self.sources: list[Source] = [node.op.source for node in self._nodes]
+
+    @classmethod
+    def of(cls, model: pm.Model, point: Mapping[str, np.ndarray]) -> "Target":
+        """The log-density of a model's value variables, which have the shapes of ``point``."""
+        values = {x: point[x.name] for x in model.value_vars}
+        whole = [not x.dtype.startswith("float") for x, y in values.items() for _ in np.ravel(y)]
+        return cls(model.logp(sum=False), values, np.flatnonzero(whole))
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_functions"}
@@ -67,11 +86,11 @@ class Target:
 
     def split(self, vector: Array) -> list[np.ndarray]:
         """The value variables' values."""
-        pieces = zip(self.variables, self.slices, self.shapes, self.whole, strict=True)
-        return [
-            (np.rint(vector[part]) if whole else vector[part]).astype(x.dtype).reshape(shape)
-            for x, part, shape, whole in pieces
-        ]
+        if len(self.whole):
+            vector = vector.copy()
+            vector[self.whole] = np.rint(vector[self.whole])
+        pieces = zip(self.variables, self.slices, self.shapes, strict=True)
+        return [vector[part].astype(x.dtype).reshape(shape) for x, part, shape in pieces]
 
     def at(self, vector: Array) -> "Site":
         values = self.split(vector)

@@ -7,7 +7,6 @@ distribution fitted to the posterior when it is long, so one tuned length serves
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -39,7 +38,7 @@ class Walk:
     """
 
     position: Array
-    plans: Sequence[Plan]
+    plans: list[Plan]
     centre: Array
     root: Array
     seeds: list[list[int]] = field(default_factory=list)
