@@ -14,10 +14,11 @@ from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.scalar.math import Softplus
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Sum
+from pytensor.tensor.random.type import RandomGeneratorType
 
 Step = Callable[..., Sequence[Any]]
 
@@ -95,6 +96,14 @@ def quick_function(inputs: Sequence[Variable], outputs: Any) -> Callable[..., An
 def evaluate(outputs: Any) -> Any:
     """The current value of a graph over constants and shared variables."""
     return quick_function([], outputs)()
+
+
+def draw(outputs: Sequence[Variable], count: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """``count`` joint draws of random ``outputs``, along a new first axis."""
+    seeds = [x for x in graph_inputs(outputs) if isinstance(x.type, RandomGeneratorType)]
+    function = quick_function(seeds, outputs)
+    draws = [function(*rng.spawn(len(seeds))) for _ in range(count)]
+    return [np.array(x) for x in zip(*draws, strict=True)]
 
 
 def _step(node: Apply) -> Step:

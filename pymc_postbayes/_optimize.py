@@ -72,6 +72,8 @@ def minimize(
         basis = probe(function, theta, blocks)
 
     whiten = whiten and free <= DENSE_LIMIT and not kinked
+    if gradient is None and _noise(function, theta, basis) > 0.015:
+        return _through_noise(function, theta, blocks, basis, whiten)
     rough, whitenings = gradient is None, 0
     for _ in range(40):
         before = value
@@ -219,3 +221,60 @@ def _simplex(
     }
     result = optimize.minimize(scaled, np.zeros(size), method="Nelder-Mead", options=options)
     return result.x, float(result.fun), bool(result.success)
+
+
+def _noise(function: Function, theta: Array, basis: Array) -> float:
+    """The sd of a function's roughness, from second differences across a sliver of ``basis``."""
+    steps = 0.02 * np.random.default_rng(0).standard_normal((4, rank(basis)))
+    sums = np.array([sum(function(theta + along(basis, s * h))[0] for s in (1, -1)) for h in steps])
+    sums = np.append(sums[np.isfinite(sums)], 2 * function(theta)[0])
+    return float(np.std(sums, ddof=1) / np.sqrt(2)) if len(sums) > 1 else 0.0
+
+
+def _through_noise(
+    function: Function, theta: Array, blocks: Sequence[np.ndarray], basis: Array, whiten: bool
+) -> Minimum:
+    """Minimise the loss of a simulator whose random numbers shift as its parameters move.
+
+    The simplex takes steps so long that the noise is small beside them. Quadratics fitted to
+    many points then average the noise away.
+    """
+    scales, unit = np.sqrt(variances(basis)), 1.0
+
+    def damped(x: Array) -> tuple[float, None]:
+        return function(x)[0] / unit, None
+
+    for _ in range(12):
+        for _ in range(8):
+            before, unit = unit, max(1.0, 30 * _noise(function, theta, scales))
+            scales = probe(damped, theta, blocks, scales * np.sqrt(unit / before))
+            if unit < 1.5 * before:
+                break
+        step, _, _ = _simplex(damped, theta, scales, 0.0, 0.2)
+        theta = theta + along(scales, step)
+        if np.abs(step).max() < 1:
+            break
+    basis = scales / np.sqrt(unit)
+    if not whiten:
+        return Minimum(theta, function(theta)[0], basis, True)
+
+    basis, size, rng = as_matrix(basis), rank(basis), np.random.default_rng(0)
+    upper = np.triu_indices(size)
+    for _ in range(6):
+        reach = np.sqrt(max(1.0, 5 * _noise(function, theta, basis)))
+        z = reach * rng.standard_normal((2 * len(upper[0]) + 12, size))
+        z = np.concatenate([z, -z])
+        values = np.array([function(theta + basis @ x)[0] for x in z])
+        design = np.column_stack([np.ones(len(z)), z, z[:, upper[0]] * z[:, upper[1]]])
+        finite = np.isfinite(values)
+        fit = np.linalg.lstsq(design[finite], values[finite])[0]
+        hessian = np.zeros((size, size))
+        hessian[upper] = fit[1 + size :]
+        heights, axes = np.linalg.eigh(hessian + hessian.T)
+        axes = axes / np.sqrt(np.maximum(np.abs(heights), 0.05))
+        basis, step = basis @ axes, -fit[1 : 1 + size] @ axes
+        moved = theta + basis @ np.clip(step, -2 * reach, 2 * reach)
+        theta = moved if np.isfinite(function(moved)[0]) else theta
+        if heights[0] > 0.3 and np.abs(step).max() < reach:
+            return Minimum(theta, function(theta)[0], basis, True)
+    return Minimum(theta, function(theta)[0], basis, False)

@@ -4,11 +4,11 @@ import warnings
 from collections.abc import Sequence
 
 import numpy as np
-import pymc as pm
 from pymc.distributions.custom import CustomDistRV
 from scipy.special import logsumexp
 
 from pymc_postbayes._data import Array
+from pymc_postbayes._evaluate import draw
 from pymc_postbayes._model import Parameters, quick_function
 from pymc_postbayes._optimize import Function, Minimum, along, as_matrix, rank, variances
 from pymc_postbayes.generalized.objective import TermFunction
@@ -90,7 +90,7 @@ def warn_if_flat(
     volume = np.linalg.slogdet(basis)[1] + np.log(scale).sum() + len(basis) / 2 * np.log(2 * np.pi)
     near = volume - mode.value
     try:
-        draws = pm.draw(parameters.rvs, draws=100, random_seed=0, mode="FAST_COMPILE")
+        draws = draw(parameters.rvs, 100, np.random.default_rng(0))
     except NotImplementedError:  # an improper prior has no draws
         return
     with np.errstate(all="ignore"):

@@ -49,10 +49,16 @@ def rewire(model: pm.Model, term: Term, weights: Array | None = None) -> None:
     ]
     if (bandwidth := getattr(term.loss, "bandwidth", None)) is not None:
         watched.append(_store(model, f"{name}_bandwidth", np.asarray(bandwidth, dtype=float)))
+    if term.ignored is not None or f"{name}_ignored" in model.named_vars:
+        _store(
+            model,
+            f"{name}_ignored",
+            np.flatnonzero(False if term.ignored is None else term.ignored),
+        )
 
     inputs = [*term.inputs, rate, given, *term.shift, *term.shift.values(), *watched]
     record = variable.Record(
-        name, term.settings, term.template, term.loss, term.nodes, len(term.shift)
+        name, term.settings, term.template, term.loss, term.nodes, len(term.shift), term.ignored
     )  # type: ignore[arg-type]
     if needs_tuning(term):
         data = record.data(inputs, model.rvs_to_values.get(x))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pymc_postbayes._model import Parameters
-from pymc_postbayes._optimize import Function, Minimum, along, minimize, rank, variances
+from pymc_postbayes._optimize import Function, Minimum, minimize, probe, rank, variances
 from pymc_postbayes.generalized.objective import TermFunction, blocks_of, combine, prior_function
 from pymc_postbayes.generalized.pilot import Pilot, nats_per_unit
 from pymc_postbayes.generalized.term import Term
@@ -32,11 +32,14 @@ def find_modes(
     starts = [fit for fit, _ in Pilot(parameters, terms, penalty, blocks).fits()]
     rates = [f.term.rate if prior else nats_per_unit(f, starts[0].theta) for f in functions]
     objective = combine([*zip(rates, functions, strict=True), (1.0, penalty)])
-    return search(objective, starts, terms)
+    return search(objective, starts, functions)
 
 
-def search(objective: Function, starts: Sequence[Minimum], terms: Sequence[Term]) -> list[Minimum]:
+def search(
+    objective: Function, starts: Sequence[Minimum], functions: Sequence[TermFunction]
+) -> list[Minimum]:
     """Descend from each of ``starts`` and from some points around the best."""
+    terms, parameters = [f.term for f in functions], functions[0].parameters
     kinked = any(term.loss and term.loss.kinked for term in terms)
 
     def descend(theta: np.ndarray, basis: np.ndarray) -> Minimum:
@@ -44,13 +47,19 @@ def search(objective: Function, starts: Sequence[Minimum], terms: Sequence[Term]
 
     found = [descend(start.theta, start.basis) for start in starts]
     best = min(found, key=_height)
-    size, rng = rank(best.basis), np.random.default_rng(0)
+    size, rng = max(rank(best.basis), 1), np.random.default_rng(0)
     rows = sum(term.data.size for term in terms)
-    for _ in range(_restarts(terms, objective(best.theta)[1] is not None, rows * size)):
-        # As far as the estimate would wander if it rested on a few rows for each parameter.
-        jump = along(best.basis, rng.standard_normal(size)) * np.sqrt(rows / (2 * size))
+    if restarts := _restarts(terms, objective(best.theta)[1] is not None, rows * size):
+        moving = np.flatnonzero(variances(best.basis))
+        scales = probe(objective, best.theta, list(moving[:, None]), np.sqrt(variances(best.basis)))
+        # As far as an estimate would wander if it rested on a few rows.
+        reach = scales * np.sqrt(rows / min(size, 4))
+        constrained = parameters.indices(rv for rv in parameters.rvs if parameters.transforms[rv])
+        reach[constrained] = np.minimum(reach[constrained], 0.7)
+        scales = np.minimum(scales, reach)
+    for _ in range(restarts):
         try:
-            found.append(descend(best.theta + jump, best.basis))
+            found.append(descend(best.theta + reach * rng.standard_normal(len(reach)), scales))
         except ValueError:  # a simulator that fails far from the data
             continue
 

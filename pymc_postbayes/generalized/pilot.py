@@ -5,10 +5,19 @@ from functools import partial
 
 import numpy as np
 import pytensor.tensor as pt
+from scipy import stats
 
 from pymc_postbayes._data import Array, Sample
 from pymc_postbayes._model import Parameters, quick_function
-from pymc_postbayes._optimize import DENSE_LIMIT, Function, Minimum, as_matrix, minimize
+from pymc_postbayes._optimize import (
+    DENSE_LIMIT,
+    Function,
+    Minimum,
+    along,
+    as_matrix,
+    minimize,
+    rank,
+)
 from pymc_postbayes.generalized.objective import TermFunction, combine
 from pymc_postbayes.generalized.template import without_draws
 from pymc_postbayes.generalized.term import Term
@@ -132,29 +141,52 @@ class Pilot:
         return total
 
     def _without_leverage(self, fit: Minimum) -> Weights | None:
-        """Weights that drop the rows whose covariates could pull a regression to themselves."""
+        """Weights that drop the quarter of rows whose covariates could pull a regression most."""
         if not (self.thorough and fit.converged):
             return None
-        weights, steps = list(self.weights), 1e-3 * as_matrix(fit.basis).T
+        weights = list(self.weights)
         for k, f in enumerate(self.functions):
-            term = f.term
-            by_row = [
-                x for x in term.inputs if getattr(x, "ndim", 0) and x.dtype.startswith("float")
-            ]
-            if not self.robust[k] or term.law.identical or not by_row:  # type: ignore[union-attr]
-                continue
-            rows = len(term.data.values)
-            function = quick_function([self.parameters.vector], self.parameters.express(by_row))
-            base = function(fit.theta)
-            keep = [i for i, x in enumerate(base) if len(x) == rows]
-            leverage = np.zeros(rows)
-            for step in steps:
-                moved = function(fit.theta + step)
-                for i in keep:
-                    leverage += (_relative(moved[i], base[i]) ** 2).reshape(rows, -1).sum(axis=1)
-            limit = Sample(leverage, weights[k]).quantile(0.75)
-            weights[k] = weights[k] * (leverage <= limit * (1 + 1e-6))
+            if self.robust[k] and not f.term.law.identical:  # type: ignore[union-attr]
+                reach = Sample(leverage(f, fit), weights[k])
+                weights[k] = weights[k] * (reach.values <= reach.quantile(0.75) * (1 + 1e-3))
         return None if _same(weights, self.weights) else weights
+
+    def mislabelled(self, k: int, fit: Minimum) -> np.ndarray | None:
+        """The rows of term ``k`` with outlying covariates that contradict all the others.
+
+        A class label cannot be far out, so a bounded loss charges little more for a wrong one
+        than for a coin toss. A tenth of such rows at far covariates can then outweigh the rest.
+        """
+        function, weights = self.functions[k], self.weights[k]
+        for _ in range(2):  # the outliers mask themselves in the first fit's metric
+            if not self.robust[k] or (near := self._without_leverage(fit)) is None:
+                return None
+            fit = self._fit(fit, near)
+        reach = Sample(leverage(function, fit), weights)
+        median, upper = reach.quantile([0.5, 0.75])
+        far = reach.values > median + 4 * (upper - median)
+        if not fit.converged or weights @ far < 3:
+            return None
+        steps = np.random.default_rng(0).standard_normal((20, rank(fit.basis)))
+        thetas = [fit.theta + along(fit.basis, s * step) for step in steps for s in (1, -1)]
+        chance = sum(np.exp(-function.rows(theta)) for theta in thetas) / len(thetas)
+        # Against the chance of a typical row, since a count may take many values.
+        wrong = far & (chance < 0.2 * Sample(chance, weights).quantile(0.5))
+        by_luck = stats.binom.sf(round(weights @ wrong) - 1, round(weights @ far), 0.15)
+        return wrong if by_luck < 2e-3 else None
+
+
+def leverage(function: TermFunction, fit: Minimum) -> Array:
+    """How far each row's parameters move, on the scale of their link, within the fit's error."""
+    parameters, rows = function.parameters, len(function.term.data.values)
+    inputs = [x for x in function.term.inputs if getattr(x, "dtype", "").startswith("float")]
+    values = quick_function([parameters.vector], parameters.express(inputs))
+    base, squares = values(fit.theta), np.zeros(rows)
+    for step in 1e-3 * as_matrix(fit.basis).T:
+        for moved, x in zip(values(fit.theta + step), base, strict=True):
+            if x.shape[:1] == (rows,):
+                squares += (_relative(moved, x) ** 2).reshape(rows, -1).sum(axis=1)
+    return np.sqrt(squares)
 
 
 def nats_per_unit(function: TermFunction, theta: Array) -> float:
@@ -191,9 +223,12 @@ def _stand_in(parameters: Parameters, term: Term) -> TermFunction:
 
 def _relative(moved: Array, base: Array) -> Array:
     """The change in a parameter on the scale of its link: logit, log or identity."""
-    if (base >= 0).all():
-        return (moved - base) / (base * (1 - base) if (base <= 1).all() else base).clip(1e-300)
-    return moved - base
+    if (base < 0).any():
+        return moved - base
+    if (base > 1).any():
+        return (moved - base) / base.clip(1e-300)
+    # Where a chance has rounded to one, the row is as far out as can be.
+    return np.where(base < 1 - 1e-11, (moved - base) / (base * (1 - base)).clip(1e-300), 1.0)
 
 
 def _same(a: Weights, b: Weights) -> bool:

@@ -120,7 +120,7 @@ def choices(constant_data: Mapping[str, Any], name: str) -> dict[str, Any] | Non
 def reweighted(
     model: pm.Model, weights: Mapping[str, Any] | None = None, rate_factor: float = 1.0
 ) -> pm.Model:
-    """A copy with other ``weights`` by variable and every loss's rate scaled, but the same tuning."""
+    """A copy with other ``weights`` by variable and its rates scaled, but the same tuning."""
     weights = weights or {}
     plain = {name: Settings(LogLoss(), 1.0) for name in weights if not is_generalized(model[name])}
     copy = _copy(model, plain, {})

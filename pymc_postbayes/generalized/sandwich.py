@@ -21,7 +21,7 @@ class Spread:
     """A minimiser's sampling distribution, beside the loss's own.
 
     The columns of ``basis`` are independent steps of one sampling sd. Under ``rate``, the plain
-    posterior is ``stretch`` times as wide along them. Secants across ``step`` such sds are reliable.
+    posterior is ``stretch`` times as wide along them. Secants should span ``step`` sds.
     """
 
     theta: Array

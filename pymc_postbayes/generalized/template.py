@@ -4,6 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.pytensorf import resolve_shapes
 from pytensor.graph.basic import Constant, Variable
@@ -12,6 +14,8 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RandomVariable
+
+from pymc_postbayes._evaluate import evaluate
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,14 +36,20 @@ class Template:
         """Split ``dist`` into a template and its inputs, graphs over the model's ``variables``."""
         inside: set[Variable] = set()
         inputs: dict[Variable, None] = {}
+        bounds: dict[Variable, Variable] = {}
         for node in toposort([dist], blockers=set(variables) - {dist}):
             if is_random(node.outputs[0]) or not inside.isdisjoint(node.inputs):
                 inside.update(node.outputs)
-                # Padding stays inside, where it shows each parameter's own rank.
-                padless = (_unpadded(x, variables) for x in node.inputs if x not in inside)
-                inputs.update((x, None) for x in padless if not isinstance(x, Constant))
+                for padded in (x for x in node.inputs if x not in inside):
+                    # Padding stays inside, where it shows each parameter's own rank.
+                    x = _unpadded(padded, variables)
+                    if not isinstance(x, Constant):
+                        inputs[x] = None
+                    elif x is not padded and np.isinf(x.data).all():
+                        # PyMC knows an absent bound only as a bare constant.
+                        bounds[padded] = pt.constant(evaluate(padded))
         placeholders = tuple(x.type() for x in inputs)
-        [copy] = clone_replace([dist], dict(zip(inputs, placeholders, strict=True)))
+        [copy] = clone_replace([dist], dict(zip(inputs, placeholders, strict=True)) | bounds)
         copy.name = None
         return cls(placeholders, copy), list(inputs)
 

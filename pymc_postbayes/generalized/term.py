@@ -42,6 +42,8 @@ class Term:
         The distribution, and its parameters in the model. A potential's one input is its losses.
     observed, frequencies
         The data in the variable's own shape, and the user's weights, if any.
+    ignored
+        Marks mislabelled leverage points, whose loss counts as zero.
     shift
         The sandwich adjustment: for each free variable, the graph that takes its place in the loss.
     """
@@ -56,6 +58,7 @@ class Term:
     nodes: int | None = None
     rate: float = 1.0
     shift: Mapping[Variable, Variable] = field(default_factory=dict)
+    ignored: np.ndarray | None = None
 
     def rebuilt(self, **changes: Any) -> Self:
         """A copy with other fields, such as ``nodes`` or ``loss``."""
@@ -100,7 +103,7 @@ class Term:
             return None
         settings = self.settings or Settings(self.loss)
         with self.naming():
-            return make_law(
+            law = make_law(
                 self.template.dist,
                 self.data,
                 self.observed.shape,
@@ -110,6 +113,8 @@ class Term:
                 target=settings.target,
                 seed=settings.seed,
             )
+        law.inputs = dict(zip(self.template.placeholders, self.inputs, strict=True))
+        return law
 
     @property
     def dist(self) -> TensorVariable:
@@ -128,6 +133,8 @@ class Term:
             return self._own_tables
         if self.loss is None or self.law is None:
             return sample.values, sample.weights
+        if self.ignored is not None:
+            sample = Sample(sample.values, sample.weights * ~self.ignored)
         with self.naming():
             return tuple(map(np.asarray, self.loss.tabulate(sample, self.law)))
 
@@ -149,6 +156,7 @@ class Term:
         with self.naming():
             graph = self.loss.graph(self.law, *tables)
         total, rows = self.on_model(without_draws([graph.total, graph.rows]))
+        rows = rows if self.ignored is None else pt.switch(self.ignored, 0.0, rows)
         return replace(graph, total=total, rows=rows)
 
     @property
@@ -180,7 +188,7 @@ class Term:
         return substitute([graph], data)[0]
 
     def adjusted(self, graph: TensorVariable) -> TensorVariable:
-        """Evaluate ``graph`` at the sandwich-adjusted parameters, as the posterior does the loss."""
+        """Evaluate ``graph`` at the adjusted parameters, as the posterior does the loss."""
         return substitute([graph], dict(self.shift))[0]
 
     @contextmanager

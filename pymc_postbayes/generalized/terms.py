@@ -86,7 +86,9 @@ def with_settings(term: Term, settings: Settings | None) -> Term:
         return term
     settings.check(term.name)
     rate = 1.0 if settings.auto else float(settings.learning_rate)
-    return term.rebuilt(settings=settings, loss=settings.loss, nodes=None, rate=rate, shift={})
+    return term.rebuilt(
+        settings=settings, loss=settings.loss, nodes=None, rate=rate, shift={}, ignored=None
+    )
 
 
 def by_name(option: Any, names: list[str], argument: str) -> dict[str, Any]:
@@ -104,7 +106,7 @@ def refuse_partial_data(model: pm.Model, rv: TensorVariable) -> None:
         raise ValueError(f"{rv.name!r} is observed in minibatches. Pass all its data instead.")
     name = rv.name.removesuffix("_observed")
     if name != rv.name and (missing := model.named_vars.get(f"{name}_unobserved")) is not None:
-        seen, unseen = (np.shape(x) for x in pm.draw([rv, missing], mode="FAST_COMPILE"))
+        seen, unseen = (np.shape(x) for x in evaluate([rv, missing]))
         marks = {rv: np.zeros(seen, rv.dtype), missing: np.ones(unseen, rv.dtype)}
         marks = {x: x.type.make_constant(mark) for x, mark in marks.items()}
         as_values(name, np.where(evaluate(substitute([model[name]], marks)[0]), np.nan, 0))

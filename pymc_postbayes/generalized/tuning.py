@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import pymc as pm
 
 from pymc_postbayes._data import Array
 from pymc_postbayes._model import Parameters, parents
@@ -110,6 +111,13 @@ def _is_auto(term: Term) -> bool:
     return term.settings is not None and term.settings.auto
 
 
+def _labels(term: Term) -> bool:
+    """Whether a bounded loss meets a regression on a few classes."""
+    if not (term.law and term.loss and term.loss.bounded) or term.law.identical:
+        return False
+    return isinstance(term.law.family, pm.Bernoulli | pm.Binomial | pm.Categorical)
+
+
 def _given(term: Term) -> Calibration:
     return Calibration(term.rate, "given", "the user set the rate")
 
@@ -133,18 +141,37 @@ def _tuned(parameters: Parameters, term: Term, theta: Array) -> TermFunction:
         return TermFunction(parameters, term.rebuilt(loss=term.loss.tuned(sample, term.law)))
 
 
+def _bandwidth(function: TermFunction) -> float:
+    bandwidth = getattr(function.term.loss, "bandwidth", None)
+    return 0.0 if bandwidth is None else float(np.mean(bandwidth))
+
+
 def _at_minimiser(
     parameters: Parameters, terms: Sequence[Term], prior: Function, blocks: Sequence[np.ndarray]
 ) -> Tuning | None:
     faint = combine([(FAINT, prior)])
-    starts = [fit for fit, _ in Pilot(parameters, terms, faint, blocks).fits()]
+    pilot = Pilot(parameters, terms, faint, blocks)
+    starts = [fit for fit, _ in pilot.fits()]
+    marks = [
+        pilot.mislabelled(k, starts[0]) if _is_auto(term) and _labels(term) else None
+        for k, term in enumerate(terms)
+    ]
+    if any(mark is not None for mark in marks):
+        terms = [term.rebuilt(ignored=mark) for term, mark in zip(terms, marks, strict=True)]
+        starts = [fit for fit, _ in Pilot(parameters, terms, faint, blocks).fits()]
     functions = [_tuned(parameters, term, starts[0].theta) for term in terms]
     rates = [nats_per_unit(f, starts[0].theta) for f in functions]
 
     def objective() -> Function:
         return combine([*zip(rates, functions, strict=True), (1.0, faint)])
 
-    mode = search(objective(), starts, [f.term for f in functions])[0]
+    mode = search(objective(), starts, functions)[0]
+    if mode.converged and any(term.law and not term.law.identical for term in terms):
+        # A flexible likelihood can hide outliers from the pilot, which inflates its residuals.
+        again = [_tuned(parameters, term, mode.theta) for term in terms]
+        if any(_bandwidth(a) < 0.75 * _bandwidth(f) for a, f in zip(again, functions, strict=True)):
+            functions, rates = again, [nats_per_unit(f, mode.theta) for f in again]
+            mode = minimize(objective(), mode.theta, basis=mode.basis)
     if not np.isfinite(mode.value):
         raise ValueError(
             f"The loss of {', '.join(repr(t.name) for t in terms)} is not finite near the data. "
@@ -201,8 +228,10 @@ def _at_typical_points(
             tuning.calibrations.append(Calibration(1 / main, "magnitude", reason))
         else:
             raise _cannot_calibrate(f.term, "its rows' losses do not vary, or have no curvature")
-    if hyper:
-        posterior = combine([(1.0, tuning.losses), (1.0, prior)])
+    posterior = combine([(1.0, tuning.losses), (1.0, prior)])
+    if not hyper:
+        tuning.start = search(posterior, [fit], functions)[0].theta
+    else:
         draws, tuning.scale = typical.wander(posterior, tuning.start, blocks, 40)
         tuning.start = draws[-1]
         for k, f in enumerate(functions):

@@ -44,17 +44,17 @@ def hyperparameters(
 
 
 def wander(
-    posterior: Function, theta: Array, blocks: Sequence[np.ndarray], draws: int
+    posterior: Function, theta: Array, blocks: Sequence[np.ndarray], draws: int, warm_up: int = 30
 ) -> tuple[Array, Array]:
-    """Draws from a short Hamiltonian run after a warm-up as long, and the conditional sds."""
+    """Draws from a short Hamiltonian run, and the conditional sds."""
     rng = np.random.default_rng(0)
     scales = probe(posterior, theta, blocks)
     value, gradient = posterior(theta)
     if gradient is None:
         return theta + scales * rng.standard_normal((draws, len(theta))), scales
     step, kept = 0.7 / np.count_nonzero(scales) ** 0.25, []
-    for iteration in range(2 * draws):
-        if iteration in (draws // 2, draws):
+    for iteration in range(warm_up + draws):
+        if iteration in (warm_up // 2, warm_up):
             scales = probe(posterior, theta, blocks, scales)
         momentum = rng.standard_normal(len(theta))
         energy = value + momentum @ momentum / 2
@@ -72,7 +72,7 @@ def wander(
             theta, value, gradient = point, height, slope
         step *= np.exp(0.6 * (chance - 0.75))
         kept.append(theta)
-    return np.array(kept[draws:]), scales
+    return np.array(kept[warm_up:]), scales
 
 
 def group_ratios(

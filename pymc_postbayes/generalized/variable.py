@@ -46,6 +46,7 @@ class Record:
     loss: Loss | None
     nodes: int | None = None
     shifted: int = 0
+    ignored: np.ndarray | None = None
     fingerprint: str | None = None
 
     def split(self, inputs: Sequence[Any]) -> tuple[Any, Any, Any, dict[Any, Any], Any]:
@@ -64,11 +65,9 @@ class Record:
         frequencies = evaluate(weights) if weights.ndim else None
         if observed is None and frequencies is not None:
             frequencies = frequencies.ravel()
-        settings, loss, template = self.settings, self.loss, self.template
+        term = Term(self.name, self.settings, self.loss, self.template, own, values, frequencies)
         rate = float(evaluate(rate))
-        return Term(
-            self.name, settings, loss, template, own, values, frequencies, self.nodes, rate, shift
-        )
+        return term.rebuilt(nodes=self.nodes, rate=rate, shift=shift, ignored=self.ignored)
 
     def check_fresh(self, inputs: Sequence[Any], observed: TensorVariable | None) -> None:
         """Stop if the data are not those that the loss was tuned for."""

@@ -60,6 +60,8 @@ class Law(ABC):
         Whether :meth:`logp` works.
     route
         How the atoms are made, for the record.
+    inputs
+        The model's graph behind each placeholder.
     used_atoms
         Whether a loss has asked for them. If none has, the route is a closed form.
     """
@@ -74,6 +76,7 @@ class Law(ABC):
         self.dist, self.data, self.shape = dist, data, shape
         self._nodes = nodes
         self.used_atoms = False
+        self.inputs: dict[Any, Any] = {}
 
     @property
     def family(self) -> Any:

@@ -184,8 +184,9 @@ class DensityLaw(Law):
             centre = support_point(dist)
             centre = centre if transform is None else transform.forward(centre, *inputs)
             # The height of a density gives its width, whatever the family.
-            scale = disconnected_grad(1 / (ROOT_TWO_PI * place(centre)[1]))
-            centre = disconnected_grad(centre)
+            scale = 1 / (ROOT_TWO_PI * place(centre)[1])
+            if local:  # a smooth integral does not depend on where its nodes lie
+                centre, scale = disconnected_grad(centre), disconnected_grad(scale)
         even = local and transform is None and not anchored
         grid = np.linspace(-1, 1, self.nodes)
         if even:
