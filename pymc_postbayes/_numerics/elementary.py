@@ -8,7 +8,7 @@ import numpy as np
 # Sums may be reordered, which vectorises them. NaN and infinity keep their meaning.
 _FLAGS = {"reassoc", "contract", "arcp", "nsz"}
 vectorized = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=_FLAGS)
-_inlined = numba.njit(cache=True, error_model="numpy", fastmath=_FLAGS, forceinline=True)
+inlined = numba.njit(cache=True, error_model="numpy", fastmath=_FLAGS, forceinline=True)
 
 _TAYLOR = tuple(1.0 / math.factorial(k) for k in range(12, -1, -1))
 _ODD = tuple(1.0 / k for k in range(27, 0, -2))
@@ -17,7 +17,7 @@ _COSINE = tuple(1.0 / math.factorial(k) for k in range(18, -1, -2))
 _LOG_2 = math.log(2.0)
 
 
-@_inlined
+@inlined
 def exp(x: float) -> float:
     """The exponential, within 1e-13 relative; zero below -708, and held at exp(709) above.
 
@@ -32,7 +32,7 @@ def exp(x: float) -> float:
     return value if x > -708.0 else (0.0 if x <= -708.0 else x)
 
 
-@_inlined
+@inlined
 def _horner(coefficients: tuple[float, ...], x: float) -> float:
     total = 0.0
     for coefficient in coefficients:
@@ -40,7 +40,7 @@ def _horner(coefficients: tuple[float, ...], x: float) -> float:
     return total
 
 
-@_inlined
+@inlined
 def log1p(x: float) -> float:
     """log(1 + x) for finite x above -1."""
     bits = np.float64(1.0 + x).view(np.int64)
@@ -50,7 +50,7 @@ def log1p(x: float) -> float:
     return np.int32(power) * _LOG_2 + 2.0 * ratio * _horner(_ODD, ratio * ratio)
 
 
-@_inlined
+@inlined
 def arctan2(y: float, x: float) -> float:
     """The angle of a finite point other than the origin, within 1e-12."""
     steep = abs(y) > abs(x)
@@ -63,7 +63,7 @@ def arctan2(y: float, x: float) -> float:
     return -angle if y < 0.0 else angle
 
 
-@_inlined
+@inlined
 def sincos(x: float) -> tuple[float, float]:
     """The sine and cosine, within 1e-13 for moderate x."""
     half = 0.5 * x - np.pi * np.floor(x * (0.5 / np.pi) + 0.5)

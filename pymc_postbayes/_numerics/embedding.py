@@ -15,8 +15,8 @@ from .sorting import finite, order, take
 Scores = tuple[float, float, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 RowScores = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
-# Up to here a Toeplitz product is quicker than `line.field`.
-_MOST_LAGS = 256
+# Up to these many nodes, a Toeplitz product and a full one are quicker than `line.field`.
+_MOST_LAGS, _MOST_PAIRED = 256, 64
 
 
 @vectorized
@@ -62,12 +62,14 @@ def line_cross(values: np.ndarray, nodes: np.ndarray, masses: np.ndarray, kind: 
 
 
 @vectorized
-def _evenly_spaced(nodes: np.ndarray) -> bool:
-    step = (nodes[-1] - nodes[0]) / max(nodes.size - 1, 1)
+def _even_step(nodes: np.ndarray, row: int) -> float:
+    """The step between a row's nodes, or NaN if they are not evenly spaced."""
+    first, size = nodes[row, 0], nodes.shape[1]
+    step = (nodes[row, size - 1] - first) / max(size - 1, 1)
     even = True
-    for j in range(nodes.size):
-        even &= abs(nodes[j] - nodes[0] - j * step) <= 1e-10 * abs(step)
-    return even
+    for j in range(size):
+        even &= abs(nodes[row, j] - first - j * step) <= 1e-10 * abs(step)
+    return step if even else np.nan
 
 
 @vectorized
@@ -80,7 +82,8 @@ def line_row_scores(
     cross_nodes, cross_masses = np.empty((rows, size)), np.empty((rows, size))
     own_nodes, own_masses = np.empty((rows, size)), np.empty((rows, size))
     kernels, slopes = np.empty(size), np.empty(size)
-    lags, lag_slopes = np.empty(2 * size - 1), np.empty(2 * size - 1)
+    room = _MOST_PAIRED**2
+    gaps, pairs, pair_slopes = np.empty(room), np.empty(room), np.empty(room)
     last_step = np.nan
     for row in range(rows):
         for j in range(size):
@@ -93,21 +96,27 @@ def line_row_scores(
             cross_masses[row, j] = kernels[j]
         cross[row] = total
 
-        if size <= _MOST_LAGS and _evenly_spaced(nodes[row]):
-            step = (nodes[row, -1] - nodes[row, 0]) / max(size - 1, 1)
+        step = _even_step(nodes, row) if size <= _MOST_LAGS else np.nan
+        even = not np.isnan(step)
+        if even or size <= _MOST_PAIRED:
             if not abs(step - last_step) <= 1e-13 * abs(step):
-                last_step = step
-                for j in range(lags.size):
-                    lags[j] = ((size - 1 - j) * step) ** 2
-                profile(kind, lags, lag_slopes, lags.size)
-                for j in range(lags.size):
-                    lag_slopes[j] *= (size - 1 - j) * step
+                last_step, count = step, 2 * size - 1 if even else size * size
+                for j in range(count if even else 0):
+                    gaps[j] = (size - 1 - j) * step
+                for j in range(0 if even else size):
+                    for k in range(np.uint64(size)):
+                        gaps[np.uint64(j * size) + k] = nodes[row, j] - nodes[row, k]
+                for j in range(count):
+                    pairs[j] = gaps[j] ** 2
+                profile(kind, pairs, pair_slopes, count)
+                for j in range(count):
+                    pair_slopes[j] *= gaps[j]
             for j in range(size):
                 value = slope = 0.0
-                first = np.uint64(size - 1 - j)
+                first = np.uint64(size - 1 - j if even else j * size)
                 for k in range(np.uint64(size)):
-                    value += masses[row, k] * lags[first + k]
-                    slope += masses[row, k] * lag_slopes[first + k]
+                    value += masses[row, k] * pairs[first + k]
+                    slope += masses[row, k] * pair_slopes[first + k]
                 kernels[j], slopes[j] = value, slope
         else:
             law, law_slopes = line_field(nodes[row], nodes[row], masses[row], kind)
@@ -178,9 +187,9 @@ def gaussian_sum(
         level = moment = 0.0
         for i in range(residuals.size):
             term = weights[i] * exp(-0.5 * precision * residuals[i] ** 2)
-            pull = term * residuals[i] if term != 0.0 else 0.0
+            pull = term * residuals[i]
             level += term
-            moment += pull * residuals[i] if term != 0.0 else 0.0
+            moment += pull * residuals[i]
             d_residuals[i] -= height * precision * pull
         total += height * level
         d_heights[k], d_variances[k] = level, 0.5 * height * precision**2 * moment

@@ -33,11 +33,10 @@ def _plan(
     square = np.expm1(min(34.0 / shape, 600.0)) / growth
     if 0.0 < square < (4.0 if discrete else np.inf):
         top = min(top, 2.0 * np.arcsin(0.5 * np.sqrt(square)) if discrete else np.sqrt(square))
-    period = min(period, 2.0 * np.pi * (_MOST_NODES - 2) / top)
-    if discrete:  # an even period tiles the interval from zero to pi
-        period = 2.0 * np.ceil(0.5 * period)
-    step = 2.0 * np.pi / period
-    return step, int(top / step + 0.5), near and value - low < period
+    # Whole vectors of nodes cost no more than ragged ones.
+    count = min(8.0 * np.ceil(period * top / (16.0 * np.pi)), _MOST_NODES)
+    half = np.floor(count * (np.pi / top) + 1e-6) if discrete else count * np.pi / top
+    return np.pi / half, int(count), near and value - low < 2.0 * half
 
 
 @vectorized

@@ -12,7 +12,7 @@ from pymc_postbayes.comparison.draws import element_name, elements, interval_pro
 from pymc_postbayes.plots.canvas import Canvas, fit_colors
 
 MAX_PANELS = 100
-_MAX_DENSITIES = 12  # past this many scalars, vectors are drawn as intervals
+MAX_SCALARS = 12  # past this many scalars, vectors are drawn as intervals
 _LABELS_IN_A_PANEL = 17
 _PANELS_FOR_A_VECTOR = 4
 
@@ -96,7 +96,7 @@ def check_panel_count(count: int) -> None:
 
 
 def _lay_out(labels: Mapping[str, list[str]]) -> list[_Panel]:
-    few = sum(map(len, labels.values())) <= _MAX_DENSITIES
+    few = sum(map(len, labels.values())) <= MAX_SCALARS
     panels = []
     for var, own in labels.items():
         if few or len(own) <= 2:

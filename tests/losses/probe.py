@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 
 from pymc_postbayes._data import Sample
@@ -39,6 +40,7 @@ class Probe:
             self.law = DensityLaw(dist, self.data, self.data.values.shape, nodes)
         else:
             self.law = Points(dist, self.data, points, independent)
+        self.law.inputs = {THETA: pm.Normal.dist(1.0, shape=2)}
         self.loss = loss.tuned(self.data, self.law)
         self.tables = self.loss.tabulate(self.data, self.law)
         self.inputs = [pt.tensor(dtype=x.dtype, shape=(None,) * x.ndim) for x in self.tables]

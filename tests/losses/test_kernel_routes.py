@@ -181,18 +181,18 @@ def test_normal_rows_against_quasi_monte_carlo(kernel, form):
 
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("columns", [(), (3,)])
-@pytest.mark.parametrize("regression", [False, True])
-def test_independent_draws_give_the_u_statistic(kernel, columns, regression):
+@pytest.mark.parametrize(("regression", "m"), [(False, 300), (True, 300), (True, 20)])
+def test_independent_draws_give_the_u_statistic(kernel, columns, regression, m):
     rng, theta = np.random.default_rng(1), np.array([0.4, 1.2])
     values = rng.normal(size=(7, *columns))
-    noise = rng.normal(size=(7,) * regression + (300, *columns))
+    noise = rng.normal(size=(7,) * regression + (m, *columns))
     dist = pm.Flat.dist(shape=values.shape)
     probe = Probe(loss_with(kernel, 1.5), dist, values, points=A + B * noise, independent=True)
 
     expected = []
     for i, value in enumerate(values):
-        draws = (theta[0] + theta[1] * (noise[i] if regression else noise)).reshape(300, -1)
-        own = KERNELS[kernel](cdist(draws, draws) / 1.5)[~np.eye(300, dtype=bool)].mean()
+        draws = (theta[0] + theta[1] * (noise[i] if regression else noise)).reshape(m, -1)
+        own = KERNELS[kernel](cdist(draws, draws) / 1.5)[~np.eye(m, dtype=bool)].mean()
         expected.append(own - 2 * KERNELS[kernel](cdist(value.reshape(1, -1), draws) / 1.5).mean())
     np.testing.assert_allclose(probe.rows(theta), expected, atol=1e-9)
     np.testing.assert_allclose(probe.total(theta), sum(expected), atol=1e-9)

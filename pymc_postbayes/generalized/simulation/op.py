@@ -56,7 +56,7 @@ class Source:
             return int(np.clip(8 * self.size, 1024, 1024 if habits.resizable else 4096))
         if habits.resizable and habits.columns == 1:
             return 2048
-        return int(np.clip(60 * self.size, 2**14, 2**18))
+        return int(np.clip(30 * self.size, 2**14, 2**20))
 
     def draw(self, values: Values, count: int, seeds: Sequence[int]) -> Array:
         """``count`` simulations in about equal blocks, one from each seed."""

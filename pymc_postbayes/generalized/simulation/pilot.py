@@ -151,14 +151,14 @@ def _revise(
     even = source.even(values) and source.simulator.habits(values).resizable
     # Blocks would undo the even spread; without them, each proposal meets all of the noise.
     most = 1 if even else min(MOST_BLOCKS, source.most_blocks(values, plan.count))
-    plan = replace(plan, blocks=int(np.clip(math.ceil(4 * variance), 1, most)))
+    plan = replace(plan, blocks=int(np.clip(math.ceil(0.6 * variance), 1, most)))
     if source.count:
         return plan
 
     centre, ahead, behind = noise.excess[0], noise.excess[1::2], noise.excess[2::2]
     shift = np.abs(ahead - behind).max() / (2 * _REACH)
     widening = np.abs(ahead + behind - 2 * centre).max() / _REACH**2
-    ratio = max(len(plans) * max(shift / SHIFT, widening / WIDENING), 2 * variance / most)
+    ratio = max(len(plans) * max(shift / SHIFT, widening / WIDENING), variance / most)
     if ratio <= 1:
         return plan
     if plan.count >= source.limit:

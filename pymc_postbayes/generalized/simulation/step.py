@@ -62,6 +62,7 @@ class PseudoMarginal(BlockedStep):
             raise _refusal(self.target.sources[0].simulator.name, "another step method")
         self.rng = get_random_generator(rng)
         self.tune = True
+        self.target.compile(**compile_kwargs or {})
         start = self.target.flatten(point)  # tuning has scaled each variable by about its sd
         self.walk = run_pilot(self.target, start, np.eye(len(start)))
         self.walk.seeds = []  # each chain draws its own

@@ -1,6 +1,6 @@
 """A model's log-density, cut open where its black boxes enter."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -57,9 +57,11 @@ class Target:
         self.slices = [slice(*pair) for pair in pairwise(ends)]
         factors = [factor.sum() for factor in factors]
         simulated = [factor for factor in factors if black_boxes([factor])]
-        self._exact_part = pt.add(0.0, *(x for x in factors if x not in simulated))
-        self._simulated_part = pt.add(0.0, *simulated)
         self._nodes = black_boxes(simulated)
+        exact = pt.add(0.0, *(factor for factor in factors if factor not in simulated))
+        self._before = [exact, *(x for node in self._nodes for x in node.inputs)]
+        self._after = pt.add(0.0, *simulated)
+        self._compiled: Callable[..., Any] | None = None
         self.sources: list[Source] = [node.op.source for node in self._nodes]
 
     @classmethod
@@ -70,16 +72,22 @@ class Target:
         return cls(model.logp(sum=False), values, np.flatnonzero(whole))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_functions"}
+        return {key: value for key, value in vars(self).items() if not key.startswith("_quick")}
+
+    def compile(self, **compile_kwargs: Any) -> None:
+        """Compile the priors, whose many scalar operations would else outweigh a quick simulator."""
+        if compile_kwargs.get("mode") != "FAST_COMPILE":  # which is slower than not compiling
+            options = {"on_unused_input": "ignore", "trust_input": True} | compile_kwargs
+            self._compiled = pm.compile(self.variables, self._before, **options)
 
     @cached_property
-    def _functions(self) -> tuple[Any, Any]:
-        params = [x for node in self._nodes for x in node.inputs]
+    def _quick_before(self) -> Callable[..., Any]:
+        return quick_function(self.variables, self._before)
+
+    @cached_property
+    def _quick_after(self) -> Callable[..., Any]:
         draws = [node.outputs[0] for node in self._nodes]
-        return (
-            quick_function(self.variables, [self._exact_part, *params]),
-            quick_function([*self.variables, *draws], self._simulated_part),
-        )
+        return quick_function([*self.variables, *draws], self._after)
 
     def flatten(self, point: Mapping[str, np.ndarray]) -> Array:
         return np.concatenate([np.ravel(point[x.name]) for x in self.variables], dtype=float)
@@ -94,7 +102,7 @@ class Target:
 
     def at(self, vector: Array) -> "Site":
         values = self.split(vector)
-        exact, *params = self._functions[0](*values)
+        exact, *params = (self._compiled or self._quick_before)(*values)
         ends = accumulate((len(node.inputs) for node in self._nodes), initial=0)
         return Site(self, values, float(exact), [params[a:b] for a, b in pairwise(ends)])
 
@@ -126,7 +134,7 @@ class Site:
 
     def given(self, draws: Sequence[Array]) -> float:
         """The log-density, as these simulations estimate it."""
-        return self.exact + float(self.target._functions[1](*self.values, *draws))
+        return self.exact + float(self.target._quick_after(*self.values, *draws))
 
     def estimate(self, plans: Sequence[Plan], seeds: Sequence[Sequence[int]]) -> float:
         """The log-density from these seeds. Nothing is simulated where the prior is zero."""

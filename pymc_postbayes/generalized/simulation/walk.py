@@ -14,7 +14,7 @@ import numpy as np
 from pymc_postbayes._data import Array
 from pymc_postbayes.generalized.simulation.target import Plan, Target, fresh_seeds
 
-DEGREES = 8.0  # of freedom of the reference distribution
+DEGREES = 5.0  # of freedom of the reference distribution
 ACCEPTANCE = 0.3
 MOST_REPEATS = 60
 
@@ -113,9 +113,9 @@ def _renewed(seeds: list[int], rng: np.random.Generator) -> list[int]:
 
 
 def _memory(draws: Array) -> int:
-    """The first lag at which no coordinate's autocorrelation is above one third."""
+    """The first lag at which no coordinate's autocorrelation is above one fifth."""
     centred = draws - draws.mean(axis=0)
     spectrum = np.abs(np.fft.rfft(centred, 2 * len(draws), axis=0)) ** 2
     covariances = np.fft.irfft(spectrum, axis=0)[: len(draws)]
-    forgotten = (covariances <= covariances[0] / 3).all(axis=1)
+    forgotten = (covariances <= covariances[0] / 5).all(axis=1)
     return int(forgotten[1:].argmax()) + 1 if forgotten[1:].any() and centred.any() else len(draws)

@@ -1,0 +1,209 @@
+"""How often 90% intervals cover: ``python -m benchmarks.studies.coverage [--sets 400]``.
+
+Data set k of a cell has seed k, so a run can stop and go on. Compiling a sampler for each of
+thousands of data sets would take days, so the tuned log-density is integrated directly: by
+importance sampling, or by a preconditioned Hamiltonian run in a hierarchy.
+"""
+
+import argparse
+import json
+import re
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+from scipy import stats
+
+import pymc_postbayes as pb
+from benchmarks.studies.coverage_cases import SCENARIOS, TRUTH, build, simulate
+from pymc_postbayes._model import Parameters
+from pymc_postbayes._optimize import as_matrix, curvature, minimize, probe
+from pymc_postbayes.generalized.objective import blocks_of, combine, prior_function
+from pymc_postbayes.generalized.settings import Settings
+from pymc_postbayes.generalized.terms import untuned_terms, with_settings
+from pymc_postbayes.generalized.tuning import tune
+from pymc_postbayes.generalized.typical import wander
+
+ROOT = Path(__file__).parents[2]
+RESULTS = ROOT / "benchmarks" / "results" / "coverage.json"
+SIZES = (50, 200, 1000)
+LOSSES = {
+    "default": pb.MMD(outliers=0.25),
+    "MMD": pb.MMD(),
+    "Energy": pb.Energy(),
+    "CvM": pb.CvM(),
+    "KS": pb.KS(),
+    "Wasserstein": pb.Wasserstein(),
+    "Wasserstein(2)": pb.Wasserstein(2),
+    "LogLoss": pb.LogLoss(),
+    "BetaDivergence": pb.BetaDivergence(),
+    "GammaDivergence": pb.GammaDivergence(),
+    "Hellinger": pb.Hellinger(),
+    "KSD": pb.KSD(),
+}
+FITS = {kind: ["default", "Bayes"] for kind in TRUTH}
+FITS["location"] += list(LOSSES)[1:]
+FITS["linear"].append("Student-t")
+FITS["hierarchical"].append("Student-t")
+
+
+def tuned(kind, fit, data):
+    parameters = Parameters(build(kind, *data, student=fit == "Student-t"))
+    [term] = untuned_terms(parameters.model)
+    if fit in LOSSES:
+        term = with_settings(term, Settings(LOSSES[fit]))
+    tuning = tune(parameters, [term])
+    prior = prior_function(parameters, parameters.rvs)
+    return parameters, tuning, prior, combine([(1.0, tuning.losses), (1.0, prior)])
+
+
+def importance_draws(tuning, prior, posterior, rng):
+    [function], [calibration] = tuning.functions, tuning.calibrations
+    if spread := tuning.spreads.get("y"):
+        centre, basis = tuning.start, spread.basis
+    else:
+        mode = minimize(posterior, tuning.start)
+        centre, basis = mode.theta, as_matrix(mode.basis)
+    proposal = stats.multivariate_t(np.zeros(len(centre)), df=5)
+    for _ in range(3):
+        points = proposal.rvs(400, random_state=rng)
+        thetas = centre + points @ basis.T
+        moved = calibration.adjustment(thetas) if calibration.adjustment else thetas
+        heights = [
+            calibration.rate * function.value(a) + prior(b)[0]
+            for a, b in zip(moved, thetas, strict=True)
+        ]
+        log_weights = np.nan_to_num(-np.array(heights), nan=-np.inf) - proposal.logpdf(points)
+        weights = np.exp(log_weights - log_weights.max())
+        if weights.sum() ** 2 > 150 * (weights @ weights):
+            break
+        centre = np.average(thetas, 0, weights)
+        basis = np.linalg.cholesky(np.cov(thetas.T, aweights=np.sqrt(weights)))
+    return thetas, weights
+
+
+def hamiltonian_draws(parameters, tuning, posterior):
+    blocks = blocks_of(parameters, parameters.rvs)
+    start = tuning.start
+    if not tuning.scale.any():
+        effects = blocks_of(parameters, [rv for rv in parameters.rvs if rv.name != "tau"])
+        start = minimize(posterior, start, blocks=effects, whiten=False).theta
+        start = wander(posterior, start, blocks, 20)[0][-1]
+    basis = np.diag(probe(posterior, start, blocks))
+    heights, axes = np.linalg.eigh(curvature(posterior, start, basis, 0.5))
+    basis = basis @ axes / np.sqrt(np.maximum(np.abs(heights), 0.02))
+
+    def whitened(x):
+        value, gradient = posterior(start + basis @ x)
+        return value, gradient @ basis
+
+    everything = [np.arange(len(start))]
+    draws = wander(whitened, np.zeros(len(start)), everything, 250, warm_up=40)[0]
+    return start + draws @ basis.T, np.ones(len(draws))
+
+
+def intervals(kind, fit, data, rng):
+    parameters, tuning, prior, posterior = tuned(kind, fit, data)
+    if kind == "hierarchical":
+        thetas, weights = hamiltonian_draws(parameters, tuning, posterior)
+    else:
+        thetas, weights = importance_draws(tuning, prior, posterior, rng)
+    draws = parameters.constrain(thetas, list(TRUTH[kind]))
+    return {
+        name: np.quantile(x, [0.05, 0.95], weights=weights, method="inverted_cdf")
+        for name, x in draws.items()
+    }
+
+
+def target(kind, fit, scenario):
+    """The truth; under heavy tails, the fit's own limit, from 400,000 rows."""
+    if scenario != "heavy":
+        return TRUTH[kind]
+    flat = "linear" if kind == "hierarchical" else kind
+    data = simulate(flat, scenario, 400_000, np.random.default_rng(10**6))
+    parameters, tuning, _, posterior = tuned(flat, fit, data)
+    theta = tuning.start if tuning.scale.any() else minimize(posterior, tuning.start).theta
+    limit = parameters.constrain(theta[None], list(TRUTH[flat]))
+    # The noise is symmetric, so only a scale can differ from the truth.
+    moved = limit if flat in ("poisson", "logistic") else {"sigma": limit["sigma"]}
+    return TRUTH[kind] | {name: float(x[0]) for name, x in moved.items()}
+
+
+def add_data_set(results, key):
+    kind, fit, scenario, n = key.split("|")
+    if key not in results:
+        twins = [v for k, v in results.items() if k.startswith(f"{kind}|{fit}|{scenario}|")]
+        truth = twins[0]["truth"] if twins else target(kind, fit, scenario)
+        zeros = dict.fromkeys(truth, 0)
+        results[key] = {"truth": truth, "sets": 0, "refused": 0, "hits": zeros, "widths": {**zeros}}
+    cell = results[key]
+    rng = np.random.default_rng(cell["sets"])
+    try:
+        found = intervals(kind, fit, simulate(kind, scenario, int(n), rng), rng)
+    except ValueError:  # a refusal counts as a miss
+        found = {}
+        cell["refused"] += 1
+    for name, (low, high) in found.items():
+        cell["hits"][name] += int(low <= cell["truth"][name] <= high)
+        cell["widths"][name] += float(high - low)
+    cell["sets"] += 1
+
+
+def write_tables(results):
+    for kind, truth in TRUTH.items():
+        lines = [
+            f"| Fit | Data | {' | '.join(f'n = {n:,}' for n in SIZES)} | Sets | Error | Width |",
+            "|---" * (len(SIZES) + 5) + "|",
+        ]
+        for fit in FITS[kind]:
+            for scenario in SCENARIOS:
+                keys = [f"{kind}|{fit}|{scenario}|{n}" for n in SIZES]
+                if not all(key in results for key in keys):
+                    continue
+                cells, bayes = [results[k] for k in keys], results.get(f"{kind}|Bayes|clean|1000")
+                covered = [
+                    " / ".join(f"{100 * c['hits'][p] / c['sets']:.0f}" for p in truth) for c in cells
+                ]
+                sets, last = min(c["sets"] for c in cells), cells[-1]
+                widths = [
+                    f"{last['widths'][p] / last['sets'] / bayes['widths'][p] * bayes['sets']:.2f}"
+                    for p in truth
+                    if bayes and scenario == "clean"
+                ]
+                row = [fit, scenario, *covered, sets, f"{30 / sets**0.5:.1f}", " / ".join(widths)]
+                lines.append(f"| {' | '.join(map(str, row))} |")
+        (ROOT / "docs" / "tables" / f"coverage-{kind}.md").write_text("\n".join(lines) + "\n")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sets", type=int, default=400, help="data sets for each cell")
+    parser.add_argument("--cells", default="", help="a pattern over model|fit|data|n")
+    parser.add_argument("--seconds", type=float, default=np.inf, help="stop after this long")
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    results = json.loads(options.results.read_text()) if options.results.exists() else {}
+    keys = [
+        key
+        for kind, fits in FITS.items()
+        for key in (f"{kind}|{f}|{s}|{n}" for f in fits for s in SCENARIOS for n in SIZES)
+        if re.search(options.cells, key)
+    ]
+    deadline = time.monotonic() + options.seconds
+    try:
+        while time.monotonic() < deadline:
+            sets, key = min((results.get(key, {"sets": 0})["sets"], key) for key in keys)
+            if sets >= options.sets:
+                print("Done")
+                break
+            add_data_set(results, key)
+    finally:
+        cells = ",\n".join(f"{json.dumps(k)}: {json.dumps(results[k])}" for k in sorted(results))
+        options.results.write_text(f"{{\n{cells}\n}}\n")
+        write_tables(results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,122 @@
+"""The fitted copula for a response of two classes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._data import Array
+from .._numerics import copula
+from .._numerics.copula import Places
+from .._numerics.schedule import COARSE, Schedule, urn, urn_limit
+from .column import paired
+from .copula_conditional import Neighbours
+from .curves import CurveFit, Future, Limit
+from .ordering import Rows
+
+
+def learn(data: Rows, labels: Array, places: Places, rho: float) -> tuple[list[tuple], float]:
+    """Each order's labels, one-step chances and places; and the mean summed log score."""
+    passes, totals = [], []
+    for order in data.orders():
+        here, seen, rate = places.take(order), np.empty(len(order)), copula.rates(1, len(order))
+        chances = np.full(len(order), 0.5)
+        copula.recurse_classes(chances, here, labels[order], seen, here, rate, rho, True)
+        passes.append((labels[order], seen, here, rate))
+        totals.append(np.log(np.where(labels[order] > 0, seen, 1 - seen)).sum())
+    return passes, float(np.mean(totals))
+
+
+@dataclass(frozen=True, eq=False)
+class ClassFit(CurveFit):
+    """What ``Copula.fit`` returns for a response that takes two values.
+
+    Attributes
+    ----------
+    classes : ndarray
+        The two values, in rising order.
+    rho, rho_x
+        The bandwidths of the response and of each covariate that varies.
+    prequential : float
+        The summed one-step-ahead log probability, averaged over the orders.
+    """
+
+    prequential: float
+    classes: Array
+    passes: list[tuple]
+    rho: float
+    neighbours: Neighbours
+    future_rho: float
+    asked_at: Any
+
+    @property
+    def rho_x(self) -> Array:
+        return self.neighbours.rho
+
+    @cached_property
+    def at(self) -> Array:
+        return self.covariates.places(self.asked_at, self.neighbours.supported)
+
+    @cached_property
+    def axes(self) -> tuple[dict[str, tuple[str, ...]], dict[str, Array]]:
+        return {"probability": ("at",)}, {"at": self.at}
+
+    def probability(self, covariates: Any) -> Array:
+        """The chance of the larger class at each row of ``covariates``."""
+        points = self.neighbours.places(self.covariates.as_rows("covariates", covariates))
+        chances = np.full((len(self.passes), len(points.offsets)), 0.5)
+        for row, steps in zip(chances, self.passes, strict=True):
+            copula.recurse_classes(row, points, *steps, self.rho, False)
+        return chances.mean(axis=0)
+
+    def logpdf(self, y: Any, covariates: Any = None) -> Array:
+        """The log probability of each label."""
+        values, rows, shape = paired(self.covariates, y, covariates)
+        chance = self.probability(rows)
+        is_class = [values == label for label in self.classes]
+        return np.select(is_class, np.log([1 - chance, chance]), -np.inf).reshape(shape)[()]
+
+    def cdf(self, y: Any, covariates: Any = None) -> Array:
+        """The chance of a label at or below ``y``."""
+        values, rows, shape = paired(self.covariates, y, covariates)
+        below = [values < label for label in self.classes]
+        return np.select(below, [0.0, 1 - self.probability(rows)], 1.0).reshape(shape)[()]
+
+    def sample(self, size: int = 1, covariates: Any = None, random_seed: Any = None) -> Array:
+        """Independent labels, of shape (size, rows of ``covariates``)."""
+        chance = self.probability(covariates)
+        uniforms = np.random.default_rng(random_seed).random((size, len(chance)))
+        return self.classes[(uniforms < chance).astype(int)]
+
+    def simulate(
+        self, rng: np.random.Generator, draws: int, last: float, kept: int, limit: bool, jax: bool
+    ) -> Future:
+        initial, near = self._everywhere
+        _, first, owners = self.neighbours.distinct
+        schedule = Schedule.between(len(self.data), last, kept, COARSE)
+        rows = urn(len(self.data), draws, len(schedule.rate), rng)
+        labels = rng.random(rows.shape)
+        steps = (near, owners[rows], labels)
+        if jax:
+            from .copula_jax import resample_classes
+
+            chances, labels = resample_classes(initial, *steps, schedule, self.future_rho)
+        else:
+            chances = np.tile(initial, (draws, 1))
+            copula.resample_classes(chances, *steps, *schedule, self.future_rho)
+        population = None
+        if limit:
+            shares = self.neighbours.shares(urn_limit(len(self.data), rows, rng))
+            ones = shares * chances[:, : len(first)]
+            values = np.tile(self.classes.repeat(len(first)), (draws, 1))
+            population = Limit(values, np.hstack([shares - ones, ones]), np.tile(first, 2))
+        imputed = self.classes[labels[:, :kept].astype(int)]
+        return Future({"probability": chances[:, len(first) :]}, imputed, rows[:, :kept], population)
+
+    @cached_property
+    def _everywhere(self) -> tuple[Array, Array]:
+        """Chances at the distinct rows and then at ``at``, and those rows' similarity to all."""
+        places = np.vstack([self.neighbours.every_place(), self.at])
+        near = self.neighbours.similarity(places)[:, self.neighbours.distinct[1]]
+        return self.probability(places), np.ascontiguousarray(near.T)

@@ -1,0 +1,170 @@
+"""The fitted copula for the joint density of several columns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+from scipy.optimize.elementwise import find_root
+
+from .._data import Array, as_values
+from .._numerics import copula
+from .._numerics.copula import Places
+from .._numerics.margin import Start
+from .._numerics.schedule import COARSE, Schedule
+from .copula_recursion import Literal
+from .curves import CurveFit, Future, Limit
+
+MOST_POPULATION_COLUMNS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class JointFit(CurveFit):
+    """What ``Copula.fit`` returns for a table.
+
+    Attributes
+    ----------
+    rho : ndarray
+        The bandwidth of each column.
+    prequential : float
+        The summed one-step-ahead log score in the data's units, averaged over the orders.
+    """
+
+    prequential: float
+    starts: list[Start]
+    recursion: Literal
+    future_rho: Array
+    asked_grid: Any
+
+    @property
+    def rho(self) -> Array:
+        return self.recursion.rho
+
+    @cached_property
+    def grid(self) -> Array:
+        """The rows asked for; else a 32 by 32 mesh, or past two columns up to 200 of the data."""
+        if self.asked_grid is not None:
+            return self._rows("grid", self.asked_grid)
+        if len(self.starts) > 2:
+            distinct = np.unique(self.data.values, axis=0)
+            return distinct[:: -(-len(distinct) // 200)]
+        scores = self._scores(self.data.values)
+        ends = np.minimum(scores.min(axis=0) - 1, -4), np.maximum(scores.max(axis=0) + 1, 4)
+        mesh = np.meshgrid(*np.linspace(*ends, 32).T, indexing="ij")
+        return self._values(np.stack(mesh, axis=-1).reshape(-1, 2))
+
+    @cached_property
+    def axes(self) -> tuple[dict[str, tuple[str, ...]], dict[str, Array]]:
+        dims = {"pdf": ("grid",), "cdf": ("grid", "column")}
+        return dims, {"grid": self.grid, "column": np.arange(len(self.starts))}
+
+    def logpdf(self, y: Any, covariates: Any = None) -> Array:
+        """The joint log density of each row, in the data's units."""
+        rows = self._rows("y", y, covariates)
+        logs = np.log(self._state(self._scores(rows))[:, 2]).sum(axis=0) + self._start_logpdf(rows)
+        return logs.reshape(np.shape(y)[:-1])[()]
+
+    def cdf(self, y: Any, covariates: Any = None) -> Array:
+        """Each column's CDF given the columns before it: Rosenblatt's transform of each row."""
+        state = self._state(self._scores(self._rows("y", y, covariates)))
+        return state[:, 0].T.clip(0, 1).reshape(np.shape(y))
+
+    def sample(self, size: int = 1, covariates: Any = None, random_seed: Any = None) -> Array:
+        """Independent rows, of shape (size, columns)."""
+        self.covariates.as_rows("covariates", covariates)
+        rng = np.random.default_rng(random_seed)
+        scores = rng.standard_normal((size, len(self.starts)))
+        orders = rng.integers(len(self.recursion.rows), size=size)
+        for order in np.unique(orders):
+            scores[orders == order] = self._invert(order, scores[orders == order])
+        return self._values(scores)
+
+    def simulate(
+        self, rng: np.random.Generator, draws: int, last: float, kept: int, limit: bool, jax: bool
+    ) -> Future:
+        size, columns = len(self.grid), len(self.starts)
+        schedule = Schedule.between(len(self.data), last, kept, COARSE)
+        scores = rng.standard_normal((draws, len(schedule.rate), columns))
+        initial, imputed = self._on_grid, np.empty((draws, 0, columns))
+        if kept or limit:
+            values, on_atoms = self._atoms
+            initial = np.concatenate([initial, on_atoms], axis=-1)
+        if jax and not kept:
+            from .copula_jax import resample_densities
+
+            steps = (np.zeros(scores.shape[:2], int), scores, schedule, self.future_rho)
+            states = resample_densities(initial[None], np.ones((1, 1)), *steps)[:, 0]
+        else:
+            states, picks = np.repeat(initial[None], draws, axis=0), rng.random((draws, kept))
+            rate = schedule.rate * schedule.boost
+            chosen = copula.resample_columns(states, scores, rate, self.future_rho, picks, size)
+            imputed = values[chosen] if kept else imputed
+        ratios = states[:, :, 2].prod(axis=1)
+        curves = {
+            "pdf": ratios[:, :size] * np.exp(self._start_logpdf(self.grid)),
+            "cdf": states[:, :, 0, :size].swapaxes(1, 2).clip(0, 1),
+        }
+        population = None
+        if limit:
+            weights = ratios[:, size:] / ratios[:, size:].sum(axis=1, keepdims=True)
+            population = Limit(np.broadcast_to(values, (draws, *values.shape)), weights)
+        return Future(curves, imputed, np.zeros((draws, kept), int), population)
+
+    @cached_property
+    def _on_grid(self) -> Array:
+        return self._state(self._scores(self.grid))
+
+    @cached_property
+    def _atoms(self) -> tuple[Array, Array]:
+        """Quasi-random rows from the fit, whose density ratios will be their weights in a draw."""
+        columns, orders = len(self.starts), len(self.recursion.rows)
+        if columns > MOST_POPULATION_COLUMNS:
+            raise ValueError(
+                f"Copula gives statistics and parameters for up to {MOST_POPULATION_COLUMNS} "
+                f"columns, and 'observed' has {columns}: past that, a few rows would carry a whole "
+                "draw. Use BayesianBootstrap, or ask for the density alone."
+            )
+        power = max(int(np.ceil(np.log2(512 * columns / orders))), 5)
+        uniforms = (stats.qmc.Sobol(columns, rng=k).random_base2(power) for k in range(orders))
+        scores = np.vstack([self._invert(k, special.ndtri(u)) for k, u in enumerate(uniforms)])
+        state = self._state(scores)
+        state[:, 2] = 1
+        return self._values(scores), state
+
+    def _invert(self, order: int, probits: Array) -> Array:
+        """The scores at which one order's conditional CDFs have these probits, column by column."""
+
+        def excess(score: Array, target: Array, *earlier: Array) -> Array:
+            scores, found = np.stack([*earlier, score], axis=1), np.empty(len(score))
+            copula.read(self.recursion.replay(order, scores, Places.nowhere(len(score)))[-1], 0, found)
+            return found - target
+
+        solved: list[Array] = []
+        for target in probits.T:
+            root = find_root(excess, (-20, 20), args=(target, *solved), tolerances={"xatol": 1e-5})
+            # Beyond a floored tail there is no root, and the start's own score serves.
+            solved.append(np.where(root.success, root.x, target))
+        return np.stack(solved, axis=1)
+
+    def _rows(self, name: str, given: Any, covariates: Any = None) -> Array:
+        self.covariates.as_rows("covariates", covariates)
+        rows = as_values(name, given)
+        if rows.shape[-1] != len(self.starts):
+            raise ValueError(
+                f"`{name}` has the shape {rows.shape}, but 'observed' has {len(self.starts)} "
+                "columns. Pass rows with a value for each."
+            )
+        return rows.reshape(-1, len(self.starts))
+
+    def _state(self, scores: Array) -> Array:
+        return self.recursion.state(scores, Places.nowhere(len(scores)))
+
+    def _scores(self, rows: Array) -> Array:
+        return np.stack([s.scores(c) for s, c in zip(self.starts, rows.T, strict=True)], axis=1)
+
+    def _values(self, scores: Array) -> Array:
+        return np.stack([s.values(c) for s, c in zip(self.starts, scores.T, strict=True)], axis=1)
+
+    def _start_logpdf(self, rows: Array) -> Array:
+        return np.sum([s.logpdf(c) for s, c in zip(self.starts, rows.T, strict=True)], axis=0)

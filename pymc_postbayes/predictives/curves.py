@@ -1,0 +1,97 @@
+"""The base of the fitted predictives that have a posterior for a whole curve."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._data import Array
+from .._numerics.margin import Lattice
+from .column import paired
+from .covariates import Covariates
+from .ordering import Rows
+
+
+class Limit(NamedTuple):
+    """An infinite population for each draw, as weighted atoms."""
+
+    values: Array  # (draws, atoms) or (draws, atoms, columns)
+    weights: Array  # (draws, atoms)
+    rows: np.ndarray | None = None  # (atoms,), the row that has each atom's covariates
+
+
+class Future(NamedTuple):
+    """A batch of predictive resampling."""
+
+    curves: dict[str, Array]
+    imputed: Array  # (draws, kept) or (draws, kept, columns)
+    rows: np.ndarray  # (draws, kept), the row that has each imputed value's covariates
+    limit: Limit | None
+
+
+@dataclass(frozen=True, eq=False)
+class CurveFit:
+    """A fit with curves."""
+
+    data: Rows
+    covariates: Covariates
+
+    @abstractmethod
+    def simulate(
+        self, rng: np.random.Generator, draws: int, last: float, kept: int, limit: bool, jax: bool
+    ) -> Future:
+        """Resample up to observation ``last``, keeping the first ``kept`` imputed values."""
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnFit(CurveFit):
+    """A fit to one column, which is continuous or else rounded to a ``lattice``."""
+
+    lattice: Lattice | None
+
+    @abstractmethod
+    def _law(self, values: Array, rows: Array) -> tuple[Array, Array]:
+        """The log density and the CDF before any rounding, each value at its own covariates."""
+
+    @abstractmethod
+    def _draw(self, rng: np.random.Generator, size: int, rows: Array) -> Array:
+        """Draws before any rounding, of shape (size, rows)."""
+
+    def logpdf(self, y: Any, covariates: Any = None) -> Array:
+        """The log density in the data's units; for counts, the log probability."""
+        values, rows, shape = paired(self.covariates, y, covariates)
+        logs = self._law(values, rows)[0]
+        if self.lattice is not None:
+            cdf = self._law(self.lattice.edges(values), np.tile(rows, (2, 1)))[1]
+            mass = np.diff(np.split(cdf, 2), axis=0)[0]
+            logs = np.where(mass > 1e-9, np.log(mass.clip(1e-9) / self.lattice.step), logs)
+            logs[self.lattice.bounded & (values < self.lattice.origin)] = -np.inf
+        return logs.reshape(shape)[()]
+
+    def cdf(self, y: Any, covariates: Any = None) -> Array:
+        """The chance of a value at or below ``y``."""
+        values, rows, shape = paired(self.covariates, y, covariates)
+        if self.lattice is not None:
+            values = self.lattice.edges(values)[len(values) :]
+        return self._law(values, rows)[1].reshape(shape)[()]
+
+    def sample(self, size: int = 1, covariates: Any = None, random_seed: Any = None) -> Array:
+        """Independent draws, of shape (size,), or (size, rows of ``covariates``)."""
+        rows = self.covariates.as_rows("covariates", covariates)
+        values = self._rounded(self._draw(np.random.default_rng(random_seed), size, rows))
+        return values if self.covariates.count else values[:, 0]
+
+    def _rounded(self, values: Array) -> Array:
+        return values if self.lattice is None else self.lattice.round(values)
+
+    def _points(self, grid: Array) -> Array:
+        """Where the unrounded law must be known to give the curves on ``grid``."""
+        return grid if self.lattice is None else self.lattice.edges(grid)
+
+    def _curves(self, pdf: Array, cdf: Array) -> dict[str, Array]:
+        """The curves on a grid, from the unrounded ones at its ``_points``."""
+        if self.lattice is not None:
+            below, cdf = np.split(cdf, 2, axis=-1)
+            pdf = np.maximum(cdf - below, 0) / self.lattice.step
+        return {"pdf": pdf, "cdf": cdf.clip(0, 1)}

@@ -1,0 +1,121 @@
+"""Newton's recursion for a mixture of Normal or Poisson kernels."""
+
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Literal
+
+import numpy as np
+
+from .._data import Array
+from .._numerics import copula, newton
+from .._numerics.margin import Lattice, robust_sd
+from .covariates import Covariates
+from .newton_fit import MixtureFit
+from .newton_kernels import Kernel, Normal, Poisson
+from .ordering import Rows, as_permutations, as_points, unrounded
+
+MOST_ATOMS = 5000
+
+
+@dataclass(frozen=True)
+class NewtonMixture:
+    r"""A mixture whose mixing distribution follows Newton's recursion.
+
+    .. math:: g_i(\theta) = (1 - \alpha_i) g_{i-1}(\theta) + \alpha_i
+        \frac{k(y_i \mid \theta) g_{i-1}(\theta)}{p_{i-1}(y_i)},
+        \qquad \alpha_i = (2 - 1/i) / (i + 1).
+
+    Results hold ``pdf`` and ``cdf`` on ``grid``, and the mixing density ``mixing`` on ``theta``,
+    the kernel's mean.
+
+    Parameters
+    ----------
+    kernel : {"normal", "poisson"}, optional
+        By default Poisson for counts that are at least as spread out as a Poisson's, else Normal.
+    scale : float, optional
+        The Normal kernel's sd, in the data's units. By default it maximises the prequential
+        score, up to half of the data's spread.
+    grid : array_like, optional
+        The values at which to keep the curves.
+    permutations : int or array_like, default 10
+        As for :class:`Copula`.
+
+    References
+    ----------
+    Newton (2002), "On a nonparametric recursive estimator of the mixing distribution".
+    Fortini and Petrone (2020), "Quasi-Bayes properties of a procedure for sequential learning in
+    mixture models".
+
+    Examples
+    --------
+    >>> result = pb.sample_martingale(observed=counts, predictive=pb.NewtonMixture("poisson"))
+    >>> pb.plot_band(result, "mixing")
+    """
+
+    kernel: Literal["normal", "poisson"] | None = None
+    scale: float | None = None
+    grid: Any = None
+    permutations: Any = 10
+
+    def __post_init__(self) -> None:
+        if self.kernel not in (None, "normal", "poisson"):
+            raise ValueError(f"`kernel` must be 'normal' or 'poisson'; got {self.kernel!r}.")
+        if self.scale is not None and (self.kernel == "poisson" or not 0 < self.scale < np.inf):
+            raise ValueError("`scale` is the Normal kernel's sd: a positive number, or left out.")
+        object.__setattr__(self, "grid", as_points("grid", self.grid))
+        object.__setattr__(self, "permutations", as_permutations(self.permutations))
+
+    def fit(self, observed: Any, covariates: Any = None, weights: Any = None) -> MixtureFit:
+        """The predictive after these rows, each repeated as often as ``weights`` says."""
+        data = Rows.of("NewtonMixture", observed, covariates, weights, self.permutations)
+        if data.values.shape[1] > 1 or covariates is not None:
+            raise ValueError("NewtonMixture takes one column and no covariates. Use Copula.")
+        data.require(4, "NewtonMixture")
+        values, lattice = data.values[:, 0], None
+        counts = bool(((values >= 0) & (values % 1 == 0)).all())
+        if self.kernel == "poisson" and not counts:
+            raise ValueError(
+                "'observed' holds values that are negative or not whole, which a Poisson kernel "
+                "cannot give. Use kernel='normal'."
+            )
+        # Amounts in small units are whole too, but far too many steps apart to be counts.
+        dispersed = values.var() > values.mean() * (1 - 3 * np.sqrt(2 / len(values)))
+        likely = counts and dispersed and robust_sd(np.sqrt(values.clip(0))) < 10
+        if self.kernel == "poisson" or (self.kernel is None and self.scale is None and likely):
+            kernel: Kernel = Poisson(values)
+        elif self.scale is not None:
+            kernel = Normal(values, self.scale)
+        else:
+            values, lattice = unrounded(values, "NewtonMixture")
+            some = list(islice(data.orders(), 2 + 10_000 // len(data)))
+            widest = 0.5 * min(values.std(), 1.5 * robust_sd(values))
+            kernel, score = Normal(values, widest), -np.inf
+            # Narrow the kernel until the score has fallen well below its best.
+            for scale in widest * 0.8 ** np.arange(20):
+                candidate = Normal(values, scale)
+                found = _learn(candidate, values, some)[1]
+                if found > score:
+                    kernel, score = candidate, found
+                if found < score - 10 or len(candidate.means) > MOST_ATOMS / 5:
+                    break
+        masses, score = _learn(kernel, values, data.orders())
+        if isinstance(kernel, Poisson):
+            lattice = Lattice(0.0, 1.0, True)
+        given = Covariates.of(data.covariates)
+        return MixtureFit(data, given, lattice, score, kernel, masses, self.grid)
+
+
+def _learn(kernel: Kernel, values: Array, orders: Any) -> tuple[Array, float]:
+    """The masses and the prequential score, both averaged over the orders."""
+    count = len(kernel.atoms)
+    if count > MOST_ATOMS:
+        raise ValueError(
+            f"'observed' spans so many kernel widths that the mixture needs {count:,} atoms; the "
+            f"limit is {MOST_ATOMS:,}. Use a Normal kernel with a larger `scale`, or Copula."
+        )
+    standard, rate = (values - kernel.centre) / kernel.scale, copula.rates(1, len(values))
+    masses, scores = [], []
+    for order in orders:
+        masses.append(np.full(count, 1 / count))
+        scores.append(newton.fit(masses[-1], kernel.atoms, kernel.logs, standard[order], rate))
+    return np.mean(masses, axis=0), float(np.mean(scores) - len(values) * np.log(kernel.scale))
