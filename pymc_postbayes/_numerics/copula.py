@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
-from . import normal
-from .elementary import vectorized
-from .normal import inlined
+from pymc_postbayes._numerics import normal
+from pymc_postbayes._numerics.elementary import vectorized
+from pymc_postbayes._numerics.normal import inlined
 
 Array = NDArray[np.float64]
 
@@ -26,7 +26,15 @@ CLASS_FLOOR = 5e-5  # no class becomes less likely than this
 
 
 def update(
-    xp: Any, lower: Any, upper: Any, own: Any, weight: Any, score: Any, rho: Any, sigma: Any, floor: Any
+    xp: Any,
+    lower: Any,
+    upper: Any,
+    own: Any,
+    weight: Any,
+    score: Any,
+    rho: Any,
+    sigma: Any,
+    floor: Any,
 ) -> Any:
     """Update one column on a value whose predictive probability has the probit ``score``.
 
@@ -55,7 +63,11 @@ def local_weight(xp: Any, rate: Any, boost: Any, similarity: Any) -> Any:
     return xp.minimum(boost * rate * similarity / (1 - rate + rate * similarity), 1 - 1e-5)
 
 
-_update, _update_class, _local_weight = inlined(update), inlined(update_class), inlined(local_weight)
+_update, _update_class, _local_weight = (
+    inlined(update),
+    inlined(update_class),
+    inlined(local_weight),
+)
 
 
 class Places(NamedTuple):
@@ -108,7 +120,13 @@ def read(column: Array, first: int, probits: Array) -> None:
 
 @vectorized
 def advance(
-    column: Array, first: int, probits: Array, weights: Array, score: float, rho: float, floor: float
+    column: Array,
+    first: int,
+    probits: Array,
+    weights: Array,
+    score: float,
+    rho: float,
+    floor: float,
 ) -> None:
     """Update one column's points from ``first`` on; ``weights`` become the next column's."""
     lower, upper, ratio = column[0, first:], column[1, first:], column[2, first:]

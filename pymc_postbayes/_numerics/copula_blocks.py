@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from . import normal
-from .copula import Array, _local_weight, _update, advance, read
-from .elementary import vectorized
+from pymc_postbayes._numerics import normal
+from pymc_postbayes._numerics.copula import Array, _local_weight, _update, advance, read
+from pymc_postbayes._numerics.elementary import vectorized
 
 REACH = 5.5  # the table covers probits up to this size
 RESAMPLING_BLOCK = 0.08  # the summed weight at which a block closes
@@ -55,7 +55,9 @@ def _tabulate(bins: Array, nodes: Array, rho: float, sigma: float) -> NDArray[np
         for j in range(len(nodes)):
             own = nodes[j]
             lower, upper = normal.tails(own)
-            below, above, density, _ = _update(normal, lower, upper, own, 1.0, score, rho, sigma, 0.0)
+            below, above, density, _ = _update(
+                normal, lower, upper, own, 1.0, score, rho, sigma, 0.0
+            )
             shifts[j] = (below - lower if own < 0 else upper - above) / (lower * upper)
             factors[j] = density - 1
     return rows

@@ -8,9 +8,17 @@ import math
 
 import numpy as np
 
-from . import normal
-from .copula import CLASS_FLOOR, Array, Places, _update_class, advance, read, weigh
-from .elementary import vectorized
+from pymc_postbayes._numerics import normal
+from pymc_postbayes._numerics.copula import (
+    CLASS_FLOOR,
+    Array,
+    Places,
+    _update_class,
+    advance,
+    read,
+    weigh,
+)
+from pymc_postbayes._numerics.elementary import vectorized
 
 _ROOT_2_PI = math.sqrt(2 * math.pi)
 

@@ -7,9 +7,9 @@ import math
 
 import numpy as np
 
-from . import normal
-from .copula import Array
-from .elementary import vectorized
+from pymc_postbayes._numerics import normal
+from pymc_postbayes._numerics.copula import Array
+from pymc_postbayes._numerics.elementary import vectorized
 
 
 @normal.inlined

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 from scipy import special
 
-from . import elementary
+from pymc_postbayes._numerics import elementary
 
 inlined = numba.njit(
     forceinline=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"}

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri, polygamma
 
-from . import normal
-from .copula import Array
-from .elementary import vectorized
+from pymc_postbayes._numerics import normal
+from pymc_postbayes._numerics.copula import Array
+from pymc_postbayes._numerics.elementary import vectorized
 
 LEVELS = np.arange(1, 200) / 200
 PROBITS = ndtri(LEVELS)

@@ -4,9 +4,9 @@ import numpy as np
 from scipy import stats
 from scipy.special import ndtr, ndtri
 
-from .copula import Array
-from .margin import Start, robust_sd
-from .quantile import LEVELS, PROBITS
+from pymc_postbayes._numerics.copula import Array
+from pymc_postbayes._numerics.margin import Start, robust_sd
+from pymc_postbayes._numerics.quantile import LEVELS, PROBITS
 
 _BELL = stats.norm.pdf(PROBITS)
 _SPREAD = np.sqrt(LEVELS * (1 - LEVELS))

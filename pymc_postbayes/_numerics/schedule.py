@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .copula import Array, rates
-from .elementary import vectorized
+from pymc_postbayes._numerics.copula import Array, rates
+from pymc_postbayes._numerics.elementary import vectorized
 
 FINE, COARSE = 2048, 768  # merged steps, where a step is cheap and where it is dear
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from .._data import Array, as_values
-from .._numerics.margin import Lattice
-from .covariates import Covariates
+from pymc_postbayes._data import Array, as_values
+from pymc_postbayes._numerics.margin import Lattice
+from pymc_postbayes.predictives.covariates import Covariates
 
 TAIL = 5.2  # a default grid runs between the quantiles at these probits, 1e-7 from each end
 

@@ -6,17 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from .._data import Array, as_values
-from .._numerics.copula import PUBLISHED_FLOOR, Places
-from .._numerics.margin import Start, robust_sd, spread_ties
-from .copula_bandwidth import TUNING_ROWS, best_bandwidth, best_conditional_bandwidths
-from .copula_classes import ClassFit, learn
-from .copula_conditional import Neighbours
-from .copula_density import DensityFit
-from .copula_joint import JointFit
-from .copula_recursion import Literal, Tabulated, nodes_for
-from .covariates import Covariates
-from .ordering import Rows, as_permutations, as_points, unrounded
+from pymc_postbayes._data import Array, as_values
+from pymc_postbayes._numerics.copula import PUBLISHED_FLOOR, Places
+from pymc_postbayes._numerics.margin import Start, robust_sd, spread_ties
+from pymc_postbayes.predictives.copula_bandwidth import (
+    TUNING_ROWS,
+    best_bandwidth,
+    best_conditional_bandwidths,
+)
+from pymc_postbayes.predictives.copula_classes import ClassFit, learn
+from pymc_postbayes.predictives.copula_conditional import Neighbours
+from pymc_postbayes.predictives.copula_density import DensityFit
+from pymc_postbayes.predictives.copula_joint import JointFit
+from pymc_postbayes.predictives.copula_recursion import Literal, Tabulated, nodes_for
+from pymc_postbayes.predictives.covariates import Covariates
+from pymc_postbayes.predictives.ordering import Rows, as_permutations, as_points, unrounded
 
 MOST_QUADRATIC_ROWS = 50_000
 _LITERAL_ROWS = 1000
@@ -143,7 +147,9 @@ class Copula:
 
         def fit(rho: float, orders: Any) -> Literal | Tabulated:
             if n <= _LITERAL_ROWS:
-                return Literal.fit(scores[:, None], Places.nowhere(n), orders, np.array([rho]), self._floor)
+                return Literal.fit(
+                    scores[:, None], Places.nowhere(n), orders, np.array([rho]), self._floor
+                )
             return Tabulated.fit(nodes, positions, orders, np.array([rho]))
 
         if self.rho is not None:
@@ -200,9 +206,13 @@ class Copula:
             return rho[0], Neighbours(given, rho[1:][list(given.starts)], False)
         rows = np.hstack([data.values, data.covariates])
         # Equal rows are natural among a few categories, but copies among continuous covariates.
-        continuous = len(np.unique(data.covariates, axis=0)) > 0.6 * len(np.unique(rows, axis=0)) > 6
+        continuous = (
+            len(np.unique(data.covariates, axis=0)) > 0.6 * len(np.unique(rows, axis=0)) > 6
+        )
         orders = _without_copies(data, rows) if continuous else list(data.orders())
-        rho, rho_x = best_conditional_bandwidths(responses, given.scores(given.table), orders, classes)
+        rho, rho_x = best_conditional_bandwidths(
+            responses, given.scores(given.table), orders, classes
+        )
         return rho, Neighbours(given, rho_x, True)
 
     def _start(self, values: Array) -> Start:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import optimize, special
 
-from .._data import Array
-from .._numerics import copula, copula_gradient
-from .._numerics.copula import Places
+from pymc_postbayes._data import Array
+from pymc_postbayes._numerics import copula, copula_gradient
+from pymc_postbayes._numerics.copula import Places
 
 LARGEST = 0.995
 TUNING_ROWS = 1200  # the quadratic recursions are scored on this many rows of each order

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from .._data import Array
-from .._numerics import copula
-from .._numerics.copula import Places
-from .._numerics.schedule import COARSE, Schedule, urn, urn_limit
-from .column import paired
-from .copula_conditional import Neighbours
-from .curves import CurveFit, Future, Limit
-from .ordering import Rows
+from pymc_postbayes._data import Array
+from pymc_postbayes._numerics import copula
+from pymc_postbayes._numerics.copula import Places
+from pymc_postbayes._numerics.schedule import COARSE, Schedule, urn, urn_limit
+from pymc_postbayes.predictives.base import Future, Population
+from pymc_postbayes.predictives.column import paired
+from pymc_postbayes.predictives.copula_conditional import Neighbours
+from pymc_postbayes.predictives.curves import CurveFit
+from pymc_postbayes.predictives.ordering import Rows
 
 
 def learn(data: Rows, labels: Array, places: Places, rho: float) -> tuple[list[tuple], float]:
@@ -99,7 +100,7 @@ class ClassFit(CurveFit):
         labels = rng.random(rows.shape)
         steps = (near, owners[rows], labels)
         if jax:
-            from .copula_jax import resample_classes
+            from pymc_postbayes.predictives.copula_jax import resample_classes
 
             chances, labels = resample_classes(initial, *steps, schedule, self.future_rho)
         else:
@@ -110,9 +111,11 @@ class ClassFit(CurveFit):
             shares = self.neighbours.shares(urn_limit(len(self.data), rows, rng))
             ones = shares * chances[:, : len(first)]
             values = np.tile(self.classes.repeat(len(first)), (draws, 1))
-            population = Limit(values, np.hstack([shares - ones, ones]), np.tile(first, 2))
+            population = Population(np.hstack([shares - ones, ones]), values, np.tile(first, 2))
         imputed = self.classes[labels[:, :kept].astype(int)]
-        return Future({"probability": chances[:, len(first) :]}, imputed, rows[:, :kept], population)
+        return Future(
+            {"probability": chances[:, len(first) :]}, imputed, rows[:, :kept], population
+        )
 
     @cached_property
     def _everywhere(self) -> tuple[Array, Array]:

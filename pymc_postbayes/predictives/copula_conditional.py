@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from .._data import Array
-from .._numerics import copula
-from .._numerics.copula import Places
-from .covariates import Covariates
+from pymc_postbayes._data import Array
+from pymc_postbayes._numerics import copula
+from pymc_postbayes._numerics.copula import Places
+from pymc_postbayes.predictives.covariates import Covariates
 
 MOST_PLACES = 2000
 _RETAINED = 0.2  # the largest share of a conditional law that may still be its start
@@ -54,7 +54,9 @@ class Neighbours:
             return np.ones((len(rows), len(self.covariates.table) if self.covariates.count else 1))
         # A bandwidth near zero would make it certain that a covariate has no effect.
         rho = np.maximum(self.rho, self.widened * np.sqrt(0.4 / len(self.rho)))
-        here, there = (Places.of(self.covariates.scores(r), rho) for r in (rows, self.covariates.table))
+        here, there = (
+            Places.of(self.covariates.scores(r), rho) for r in (rows, self.covariates.table)
+        )
         similarity = here.similarity(there)
         if self.widened:
             similarity /= similarity.mean(axis=1, keepdims=True).clip(1e-300, 1)

@@ -6,14 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from .._data import Array
-from .._numerics import copula_blocks
-from .._numerics.margin import Start
-from .._numerics.schedule import COARSE, FINE, Schedule, urn, urn_limit
-from .column import TAIL, as_grid, atoms, lattice_grid, place_atoms, resolved
-from .copula_conditional import Neighbours
-from .copula_recursion import Literal, Tabulated, nodes_for
-from .curves import ColumnFit, Future, Limit
+from pymc_postbayes._data import Array
+from pymc_postbayes._numerics import copula_blocks
+from pymc_postbayes._numerics.margin import Start
+from pymc_postbayes._numerics.schedule import COARSE, FINE, Schedule, urn, urn_limit
+from pymc_postbayes.predictives.base import Future, Population
+from pymc_postbayes.predictives.column import (
+    TAIL,
+    as_grid,
+    atoms,
+    lattice_grid,
+    place_atoms,
+    resolved,
+)
+from pymc_postbayes.predictives.copula_conditional import Neighbours
+from pymc_postbayes.predictives.copula_recursion import Literal, Tabulated, nodes_for
+from pymc_postbayes.predictives.curves import ColumnFit
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,14 +109,14 @@ class DensityFit(ColumnFit):
             return Future(curves, positions, rows[:, :0], None)
         return Future(curves, *self._population(rng, kept, limit, *steps))
 
-    def _limit(self, states: Array) -> Limit:
+    def _limit(self, states: Array) -> Population:
         probits, weights = atoms(len(self.data))
         values = self._values(self._scores(states, probits[None]))[:, 0]
-        return Limit(values, np.broadcast_to(weights, values.shape))
+        return Population(np.broadcast_to(weights, values.shape), values)
 
     def _population(
         self, rng: np.random.Generator, kept: int, limit: bool, rows: np.ndarray, *steps: Any
-    ) -> tuple[Array, np.ndarray, Limit | None]:
+    ) -> tuple[Array, np.ndarray, Population | None]:
         """Follow the conditional law at every distinct row of covariates, on the same steps."""
         nodes, initial, near = self._everywhere
         states, positions = self._continue(initial, near, kept, rows, *steps)
@@ -119,9 +127,9 @@ class DensityFit(ColumnFit):
         values = self._values(copula_blocks.quantiles(states, nodes, probits))
         shares = self.neighbours.shares(urn_limit(len(self.data), rows, rng))
         count = probits.shape[1]
-        population = Limit(
-            values.reshape(len(rows), -1),
+        population = Population(
             shares.repeat(count, axis=1) / count,
+            values.reshape(len(rows), -1),
             self.neighbours.distinct[1].repeat(count),
         )
         return imputed, rows[:, :kept], population
@@ -139,10 +147,12 @@ class DensityFit(ColumnFit):
         """The final states, (draws, places, 3, points), and where the kept values fell."""
         positions = np.empty((len(rows), kept))
         if jax and not kept:
-            from .copula_jax import resample_densities
+            from pymc_postbayes.predictives.copula_jax import resample_densities
 
             rho = np.array([self.future_rho])
-            states = resample_densities(initial[:, None], near, rows, scores[..., None], schedule, rho)
+            states = resample_densities(
+                initial[:, None], near, rows, scores[..., None], schedule, rho
+            )
             return np.array(states[:, :, 0], order="C"), positions
         states = np.repeat(initial[None], len(rows), axis=0)
         table = copula_blocks.table(self.future_rho, copula_blocks.RESAMPLING_BLOCK)

@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy import special
 
-from .._data import Array
-from .._numerics.copula import local_weight, update, update_class
-from .._numerics.normal import SMALLEST
-from .._numerics.schedule import Schedule
+from pymc_postbayes._data import Array
+from pymc_postbayes._numerics.copula import local_weight, update, update_class
+from pymc_postbayes._numerics.normal import SMALLEST
+from pymc_postbayes._numerics.schedule import Schedule
 
 _XP = SimpleNamespace(
     exp=jnp.exp,

@@ -8,13 +8,14 @@ import numpy as np
 from scipy import special, stats
 from scipy.optimize.elementwise import find_root
 
-from .._data import Array, as_values
-from .._numerics import copula
-from .._numerics.copula import Places
-from .._numerics.margin import Start
-from .._numerics.schedule import COARSE, Schedule
-from .copula_recursion import Literal
-from .curves import CurveFit, Future, Limit
+from pymc_postbayes._data import Array, as_values
+from pymc_postbayes._numerics import copula
+from pymc_postbayes._numerics.copula import Places
+from pymc_postbayes._numerics.margin import Start
+from pymc_postbayes._numerics.schedule import COARSE, Schedule
+from pymc_postbayes.predictives.base import Future, Population
+from pymc_postbayes.predictives.copula_recursion import Literal
+from pymc_postbayes.predictives.curves import CurveFit
 
 MOST_POPULATION_COLUMNS = 4
 
@@ -91,7 +92,7 @@ class JointFit(CurveFit):
             values, on_atoms = self._atoms
             initial = np.concatenate([initial, on_atoms], axis=-1)
         if jax and not kept:
-            from .copula_jax import resample_densities
+            from pymc_postbayes.predictives.copula_jax import resample_densities
 
             steps = (np.zeros(scores.shape[:2], int), scores, schedule, self.future_rho)
             states = resample_densities(initial[None], np.ones((1, 1)), *steps)[:, 0]
@@ -108,7 +109,7 @@ class JointFit(CurveFit):
         population = None
         if limit:
             weights = ratios[:, size:] / ratios[:, size:].sum(axis=1, keepdims=True)
-            population = Limit(np.broadcast_to(values, (draws, *values.shape)), weights)
+            population = Population(weights, np.broadcast_to(values, (draws, *values.shape)))
         return Future(curves, imputed, np.zeros((draws, kept), int), population)
 
     @cached_property
@@ -137,7 +138,9 @@ class JointFit(CurveFit):
 
         def excess(score: Array, target: Array, *earlier: Array) -> Array:
             scores, found = np.stack([*earlier, score], axis=1), np.empty(len(score))
-            copula.read(self.recursion.replay(order, scores, Places.nowhere(len(score)))[-1], 0, found)
+            copula.read(
+                self.recursion.replay(order, scores, Places.nowhere(len(score)))[-1], 0, found
+            )
             return found - target
 
         solved: list[Array] = []

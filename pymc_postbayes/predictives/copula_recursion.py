@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special, stats
 
-from .._data import Array
-from .._numerics import copula, copula_blocks
-from .._numerics.copula import Places
+from pymc_postbayes._data import Array
+from pymc_postbayes._numerics import copula, copula_blocks
+from pymc_postbayes._numerics.copula import Places
 
 _CHUNK = 1024  # points that stay in the processor's cache together
 

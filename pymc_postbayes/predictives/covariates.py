@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._data import Array, as_values
-from .._numerics.margin import Start
+from pymc_postbayes._data import Array, as_values
+from pymc_postbayes._numerics.margin import Start
 
 _DEFAULT_PLACES = 16
 

@@ -2,32 +2,16 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from .._data import Array
-from .._numerics.margin import Lattice
-from .column import paired
-from .covariates import Covariates
-from .ordering import Rows
-
-
-class Limit(NamedTuple):
-    """An infinite population for each draw, as weighted atoms."""
-
-    values: Array  # (draws, atoms) or (draws, atoms, columns)
-    weights: Array  # (draws, atoms)
-    rows: np.ndarray | None = None  # (atoms,), the row that has each atom's covariates
-
-
-class Future(NamedTuple):
-    """A batch of predictive resampling."""
-
-    curves: dict[str, Array]
-    imputed: Array  # (draws, kept) or (draws, kept, columns)
-    rows: np.ndarray  # (draws, kept), the row that has each imputed value's covariates
-    limit: Limit | None
+from pymc_postbayes._data import Array
+from pymc_postbayes._numerics.margin import Lattice
+from pymc_postbayes.predictives.base import Future
+from pymc_postbayes.predictives.column import paired
+from pymc_postbayes.predictives.covariates import Covariates
+from pymc_postbayes.predictives.ordering import Rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,13 +6,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._data import Array
-from .._numerics import copula, newton
-from .._numerics.margin import Lattice, robust_sd
-from .covariates import Covariates
-from .newton_fit import MixtureFit
-from .newton_kernels import Kernel, Normal, Poisson
-from .ordering import Rows, as_permutations, as_points, unrounded
+from pymc_postbayes._data import Array
+from pymc_postbayes._numerics import copula, newton
+from pymc_postbayes._numerics.margin import Lattice, robust_sd
+from pymc_postbayes.predictives.covariates import Covariates
+from pymc_postbayes.predictives.newton_fit import MixtureFit
+from pymc_postbayes.predictives.newton_kernels import Kernel, Normal, Poisson
+from pymc_postbayes.predictives.ordering import Rows, as_permutations, as_points, unrounded
 
 MOST_ATOMS = 5000
 

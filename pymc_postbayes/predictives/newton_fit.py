@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from .._data import Array
-from .._numerics import copula_blocks, newton
-from .._numerics.schedule import COARSE, Schedule
-from .column import as_grid, atoms, lattice_grid, resolved
-from .curves import ColumnFit, Future, Limit
-from .newton_kernels import Kernel
+from pymc_postbayes._data import Array
+from pymc_postbayes._numerics import copula_blocks, newton
+from pymc_postbayes._numerics.schedule import COARSE, Schedule
+from pymc_postbayes.predictives.base import Future, Population
+from pymc_postbayes.predictives.column import as_grid, atoms, lattice_grid, resolved
+from pymc_postbayes.predictives.curves import ColumnFit
+from pymc_postbayes.predictives.newton_kernels import Kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +85,7 @@ class MixtureFit(ColumnFit):
             cdf, (probits, weights) = masses @ on_nodes, atoms(len(self.data))
             tails = np.stack([cdf, 1 - cdf], axis=1)[:, None]
             values = self._rounded(copula_blocks.quantiles(tails, nodes, probits[None])[:, 0])
-            population = Limit(values, np.broadcast_to(weights, values.shape))
+            population = Population(np.broadcast_to(weights, values.shape), values)
         imputed = self._rounded(kernel.centre + kernel.scale * imputed)
         return Future(curves, imputed, np.zeros((draws, kept), int), population)
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special, stats
 
-from .._data import Array
+from pymc_postbayes._data import Array
 
 
 class Normal:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._data import Array, Sample, as_values
-from .._numerics.margin import Lattice, robust_sd, spread_ties
+from pymc_postbayes._data import Array, Sample, as_values
+from pymc_postbayes._numerics.margin import Lattice, robust_sd, spread_ties
 
 MOST_ROWS = 5_000_000
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .._data import Array
-from .._numerics import quantile
-from .._numerics.margin import Start, robust_sd
-from .._numerics.quantile import LEVELS
-from .covariates import Covariates
-from .ordering import Rows, as_permutations, as_points, unrounded
-from .quantile_fit import Lines, QuantileFit, design_of
+from pymc_postbayes._data import Array
+from pymc_postbayes._numerics import quantile
+from pymc_postbayes._numerics.margin import Start, robust_sd
+from pymc_postbayes._numerics.quantile import LEVELS
+from pymc_postbayes.predictives.covariates import Covariates
+from pymc_postbayes.predictives.ordering import Rows, as_permutations, as_points, unrounded
+from pymc_postbayes.predictives.quantile_fit import Lines, QuantileFit, design_of
 
 _BANDWIDTH = 0.25
 _TUNING_ROWS = 5000
@@ -108,7 +108,9 @@ class QuantileFunction:
             lines = Lines.by_level(design, start.scores(values), self.bandwidth or _BANDWIDTH)
         else:
             start = Start.normal(values)
-            lines, score = self._published(data, design, start.scores(values), self.rate / start.scale)
+            lines, score = self._published(
+                data, design, start.scores(values), self.rate / start.scale
+            )
             score -= len(data) * np.log(start.scale)
         levels = np.array(self.levels or LEVELS)
         return QuantileFit(data, given, lattice, values, start, lines, levels, self.at, score)
@@ -127,12 +129,16 @@ class QuantileFunction:
             betas, totals = [], []
             for order in orders:
                 betas.append(initial.copy())
-                totals.append(quantile.fit(betas[-1], design[order], scores[order], rate, bandwidth))
+                totals.append(
+                    quantile.fit(betas[-1], design[order], scores[order], rate, bandwidth)
+                )
             return np.mean(betas, axis=0), float(np.mean(totals))
 
         bandwidth = self.bandwidth
         if bandwidth is None:
-            some = [order[:_TUNING_ROWS] for order in islice(data.orders(), 2 + 10_000 // len(data))]
+            some = [
+                order[:_TUNING_ROWS] for order in islice(data.orders(), 2 + 10_000 // len(data))
+            ]
             bandwidth = max((k / 20 for k in range(1, 20)), key=lambda c: run(c, some)[1])
         beta, score = run(bandwidth, data.orders())
         return Lines(beta, np.full(len(LEVELS), rate), np.eye(len(beta)), bandwidth), score

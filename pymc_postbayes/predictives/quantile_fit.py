@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from .._data import Array
-from .._numerics import quantile, quantile_levels
-from .._numerics.margin import Start
-from .._numerics.quantile import LEVELS, PROBITS
-from .._numerics.schedule import urn, urn_limit
-from .column import atoms, place_atoms
-from .covariates import Covariates
-from .curves import ColumnFit, Future, Limit
+from pymc_postbayes._data import Array
+from pymc_postbayes._numerics import quantile, quantile_levels
+from pymc_postbayes._numerics.margin import Start
+from pymc_postbayes._numerics.quantile import LEVELS, PROBITS
+from pymc_postbayes._numerics.schedule import urn, urn_limit
+from pymc_postbayes.predictives.base import Future, Population
+from pymc_postbayes.predictives.column import atoms, place_atoms
+from pymc_postbayes.predictives.covariates import Covariates
+from pymc_postbayes.predictives.curves import ColumnFit
 
 _LITERAL_UNTIL = 500  # later steps have too little skew to tell from a Gaussian remainder
 _FAR = 40.0
@@ -102,7 +103,9 @@ class QuantileFit(ColumnFit):
         # Lines may be extended, and their bands widen; but not along a constant covariate.
         rows, table = self.covariates.as_rows("at", self.asked_at), self.covariates.table
         if (rows != table[0])[:, np.ptp(table, axis=0) == 0].any():
-            raise ValueError("`at` changes a covariate that is constant in the data. Keep its value.")
+            raise ValueError(
+                "`at` changes a covariate that is constant in the data. Keep its value."
+            )
         return rows
 
     @cached_property
@@ -170,7 +173,9 @@ class QuantileFit(ColumnFit):
             noise = rng.standard_normal((draws * len(lines.beta), len(root)), np.float32) @ root
             noise = noise.reshape(shifts.shape)
             if shares is not None:
-                noise = np.linalg.cholesky([(directions.T * s) @ directions for s in shares]) @ noise
+                noise = (
+                    np.linalg.cholesky([(directions.T * s) @ directions for s in shares]) @ noise
+                )
             shifts += noise
         beta = lines.beta + lines.rates * shifts
 
@@ -184,16 +189,18 @@ class QuantileFit(ColumnFit):
     def _imputed(self, design: Array, rows: np.ndarray, uniforms: Array, moved: Array) -> Array:
         """Each step's value: the fitted quantile at its level, plus the shift so far."""
         left, part = _locate(special.ndtri(uniforms))
-        scores = moved * self.lines.rates[(uniforms * 200 - 0.5).astype(int).clip(0, len(LEVELS) - 1)]
+        scores = (
+            moved * self.lines.rates[(uniforms * 200 - 0.5).astype(int).clip(0, len(LEVELS) - 1)]
+        )
         for column, curve in zip(design.T, _extended(self.lines.beta), strict=True):
             scores += column[rows] * (curve[left] + part * np.diff(curve)[left])
         return self._values(scores)
 
-    def _limit(self, beta: Array, shares: Array | None) -> Limit:
+    def _limit(self, beta: Array, shares: Array | None) -> Population:
         if shares is None:
             probits, weights = atoms(len(self.data))
             values = self._values(_read(np.sort(beta[:, 0]), probits))
-            return Limit(values, np.broadcast_to(weights, values.shape))
+            return Population(np.broadcast_to(weights, values.shape), values)
         # A curve's values have the same law whether or not it is sorted.
         probits = place_atoms(len(self.data))
         left, part = _locate(probits)
@@ -201,9 +208,9 @@ class QuantileFit(ColumnFit):
         for column, curves in zip(self._design.T, _extended(beta).swapaxes(0, 1), strict=True):
             values += column[:, None] * (curves[:, left] + part * np.diff(curves)[:, left])
         count = probits.shape[1]
-        return Limit(
-            self._values(values).reshape(len(beta), -1),
+        return Population(
             shares.repeat(count, axis=1) / count,
+            self._values(values).reshape(len(beta), -1),
             np.arange(len(self.data)).repeat(count),
         )
 
