@@ -47,7 +47,8 @@ def update(
     moved = weight * xp.exp(0.5 * (own * own - residual * residual)) / sigma
     keep = 1 - weight
     factor = keep + moved
-    return keep * lower + weight * below, keep * upper + weight * above, factor, moved / factor
+    onward = xp.minimum(moved / factor, 1 - 1e-12)  # rounded to one, it could zero a density
+    return keep * lower + weight * below, keep * upper + weight * above, factor, onward
 
 
 def update_class(xp: Any, chance: Any, weight: Any, seen: Any, label: Any) -> Any:

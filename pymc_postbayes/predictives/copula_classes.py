@@ -90,7 +90,7 @@ class ClassFit(CurveFit):
         uniforms = np.random.default_rng(random_seed).random((size, len(chance)))
         return self.classes[(uniforms < chance).astype(int)]
 
-    def simulate(
+    def _simulate(
         self, rng: np.random.Generator, draws: int, last: float, kept: int, limit: bool, jax: bool
     ) -> Future:
         initial, near = self._everywhere

@@ -81,7 +81,7 @@ class DensityFit(ColumnFit):
         dims = {"pdf": ("at", "grid"), "cdf": ("at", "grid"), "regression": ("at",)}
         return dims, {"at": self.at, "grid": self.grid}
 
-    def simulate(
+    def _simulate(
         self, rng: np.random.Generator, draws: int, last: float, kept: int, limit: bool, jax: bool
     ) -> Future:
         n, conditional = len(self.data), self.covariates.count > 0

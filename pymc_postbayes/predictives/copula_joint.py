@@ -81,7 +81,7 @@ class JointFit(CurveFit):
             scores[orders == order] = self._invert(order, scores[orders == order])
         return self._values(scores)
 
-    def simulate(
+    def _simulate(
         self, rng: np.random.Generator, draws: int, last: float, kept: int, limit: bool, jax: bool
     ) -> Future:
         size, columns = len(self.grid), len(self.starts)

@@ -21,11 +21,21 @@ class CurveFit:
     data: Rows
     covariates: Covariates
 
-    @abstractmethod
     def simulate(
         self, rng: np.random.Generator, draws: int, last: float, kept: int, limit: bool, jax: bool
     ) -> Future:
         """Resample up to observation ``last``, keeping the first ``kept`` imputed values."""
+        future = self._simulate(rng, draws, last, kept, limit, jax)
+        population, source = future.limit, self.data.source
+        if population is not None and population.rows is not None:
+            population = population._replace(rows=source[population.rows])
+        return future._replace(rows=source[future.rows], limit=population)
+
+    @abstractmethod
+    def _simulate(
+        self, rng: np.random.Generator, draws: int, last: float, kept: int, limit: bool, jax: bool
+    ) -> Future:
+        """The same, with rows numbered as in ``data``."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -71,7 +71,7 @@ class MixtureFit(ColumnFit):
         variance = self.masses @ (offsets**2 + self.kernel.variances)
         return max(1.0, float(np.sqrt(1.5 * variance / (4 * explained))))
 
-    def simulate(
+    def _simulate(
         self, rng: np.random.Generator, draws: int, last: float, kept: int, limit: bool, jax: bool
     ) -> Future:
         kernel, schedule = self.kernel, Schedule.between(len(self.data), last, kept, COARSE)

@@ -151,7 +151,7 @@ class QuantileFit(ColumnFit):
         found = self._at_levels(np.sort(design @ self.lines.beta))
         return found if self.covariates.count else found[0]
 
-    def simulate(
+    def _simulate(
         self, rng: np.random.Generator, draws: int, last: float, kept: int, limit: bool, jax: bool
     ) -> Future:
         n, lines, conditional = len(self.data), self.lines, self.covariates.count > 0
