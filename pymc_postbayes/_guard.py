@@ -1,43 +1,49 @@
-"""Keeping ArviZ's leave-one-out away from results for which it is wrong."""
+"""Keeping ArviZ's leave-one-out away from results for which it is wrong.
 
+``az.loo`` reads any ``log_likelihood`` group as belonging to a Bayes posterior, and nothing that
+a result can store makes it check. So the check sits where PyMC adds that group.
+"""
+
+from functools import cache, wraps
 from typing import Any
 
-import arviz as az
-import xarray as xr
-
-from pymc_postbayes._host import PYMC6
+import pymc as pm
+from pymc.stats import log_density
 
 
-def _check(groups: Any) -> None:
-    if "log_likelihood" in groups:
-        raise ValueError(
-            "These are not draws of the Bayes posterior, so az.loo and az.compare would give wrong "
-            "numbers from a log_likelihood group. Use pb.compare, which leaves rows out in the "
-            "right way; for the pointwise values alone, pass extend_inferencedata=False."
-        )
+@cache
+def install() -> None:
+    """Make ``pm.compute_log_likelihood`` refuse to extend our results. Others pass untouched."""
+    original = log_density.compute_log_density
+
+    @wraps(original)
+    def checked(idata: Any, **options: Any) -> Any:
+        extends = options.get("extend_inferencedata", True)
+        likelihood = options.get("kind", "likelihood") == "likelihood"
+        if extends and likelihood and _is_not_bayes(idata, options.get("model")):
+            raise ValueError(
+                "These are not draws of the Bayes posterior, so az.loo and az.compare would give "
+                "wrong numbers from a log_likelihood group. Use pb.compare, which leaves rows out "
+                "in the right way; for the pointwise values alone, pass extend_inferencedata=False."
+            )
+        return original(idata, **options)
+
+    log_density.compute_log_density = checked
 
 
-class GuardedTree(xr.DataTree):
-    """A result that takes no ``log_likelihood`` group."""
-
-    __slots__ = ()
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        _check([key])
-        super().__setitem__(key, value)
-
-
-if not PYMC6:
-
-    class GuardedData(az.InferenceData):
-        """A result that takes no ``log_likelihood`` group."""
-
-        def add_groups(self, group_dict: Any = None, *args: Any, **kwargs: Any) -> Any:
-            _check([*(group_dict or ()), *kwargs])
-            return super().add_groups(group_dict, *args, **kwargs)
+def _is_not_bayes(result: Any, model: pm.Model | None) -> bool:
+    """Whether the draws are not of chains, or had a loss where ``model`` has a likelihood."""
+    attrs = getattr(getattr(result, "posterior", None), "attrs", {})
+    if attrs.get("inference_library") == __package__:
+        return True
+    model, constants = pm.modelcontext(model), getattr(result, "constant_data", ())
+    return any(
+        all(f"{rv.name}_{part}" in constants for part in ("settings", "learning_rate"))
+        and f"{rv.name}_settings" not in model.named_vars
+        for rv in model.observed_RVs
+    )
 
 
 def guard(result: Any) -> Any:
-    """Make ``pm.compute_log_likelihood`` refuse to extend ``result``, and return it."""
-    result.__class__ = GuardedTree if PYMC6 else GuardedData
+    install()
     return result

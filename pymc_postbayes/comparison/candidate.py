@@ -6,20 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from pymc_postbayes._data import Array, Sample
 from pymc_postbayes.comparison.omission import Units
 from pymc_postbayes.comparison.predictions import Predictor
 from pymc_postbayes.comparison.refits import Method, Refit
-from pymc_postbayes.comparison.scores import Forecast, log_score
+from pymc_postbayes.comparison.scores import ELPD, EVENNESS, Forecast
 from pymc_postbayes.generalized.fitted import Fitted
-from pymc_postbayes.generalized.importance import Proposal, adapt, effective_share, smoothed_weights
-
-CRPS, ELPD, COVERED = range(3)  # the columns of an array of scores
+from pymc_postbayes.generalized.importance import Proposal, adapt, smoothed_weights
 
 _CELLS_IN_MEMORY = 2.5e7  # draws times rows, in each of three arrays
-_CELLS_IN_CACHE = 2**17
+_CELLS_IN_CACHE = 2**16
 _FAR_ROWS = 5  # the most rows whose density is integrated afresh
 _FAR_SHARE = 0.05
 
@@ -35,7 +32,7 @@ class Plan:
 
 @dataclass
 class Scores:
-    """For each variable, an array (rows, 3) of each row's CRPS, log score and coverage.
+    """For each variable, an array of each row's scores, as :meth:`Forecast.score` gives them.
 
     Attributes
     ----------
@@ -71,7 +68,7 @@ class Candidate(ABC):
 
     def reweight(self, units: Units, plan: Plan) -> Scores:
         """Score each row as if its unit were left out, as far as that needs no refit."""
-        blank = [np.full((len(x.values), 3), np.nan) for x in self.data.values()]
+        blank = [np.full((len(x.values), 4), np.nan) for x in self.data.values()]
         return Scores(blank, doubtful=np.arange(units.count))
 
     @abstractmethod
@@ -98,6 +95,11 @@ class ModelCandidate(Candidate):
             for term in target.terms
             if term.template is not None and (names is None or term.name in names)
         }
+        if not self.predictors:
+            raise ValueError(
+                "The model has no observed variable, so it predicts nothing. A LossPotential or "
+                "pm.Potential has no distribution: write it as pb.Generalized or pm.CustomDist."
+            )
         self.data = {name: x.data for name, x in sorted(self.predictors.items())}
         self.size = target.parameters.size
         self.has_density = all(x.has_density for x in self.predictors.values())
@@ -130,19 +132,17 @@ class ModelCandidate(Candidate):
         evenness = np.ones(units.count)  # of the terms of the log score's average
         for k, name in enumerate(self.data):
             labels = units.labels[k]
-            for block in _blocks(np.flatnonzero(units.amounts[k]), len(thetas), self.data[name]):
+            predictor = self.predictors[name]
+            for block in blocks(np.flatnonzero(units.amounts[k]), len(thetas), self.data[name]):
                 chosen, places = np.unique(labels[block], return_inverse=True)
                 by_unit = log_weights(chosen)
-                for at, forecast, densities in _forecasts(self.predictors[name], thetas, block, plan):
+                for at, forecast in _forecasts(predictor, thetas, block, plan):
                     rows = block[at]
-                    weights, reliable = smoothed_weights(_by_row(by_unit, places[at]))
+                    weights, reliable = smoothed_weights(by_unit.take(places[at], axis=1).T.copy())
                     doubtful[labels[rows[~reliable]]] = True
-                    scores.rows[k][rows] = _score(forecast, densities, weights, plan)
-                    equal = np.full(weights.shape, 1 / len(thetas))
-                    seen[k][rows, CRPS] = forecast.crps(equal)
-                    if densities is not None:
-                        seen[k][rows, ELPD] = log_score(densities, equal)
-                        np.fmin.at(evenness, labels[rows], _evenness(densities, weights))
+                    scores.rows[k][rows] = forecast.score(plan.ci_prob, weights)
+                    seen[k][rows] = forecast.score(plan.ci_prob)
+            np.fmin.at(evenness, labels, scores.rows[k][:, EVENNESS])
         farthest = np.argsort(evenness)[:_FAR_ROWS]
         if evenness.min() < _FAR_SHARE and self.method.has_density:
             doubtful[farthest[evenness[farthest] < _FAR_SHARE]] = True
@@ -179,57 +179,39 @@ class ModelCandidate(Candidate):
                 )
 
 
-def _blocks(rows: np.ndarray, draws: int, data: Sample) -> list[np.ndarray]:
+def blocks(rows: np.ndarray, draws: int, data: Sample) -> list[np.ndarray]:
+    """Split ``rows`` so that the draws of each part fit in memory."""
     cells = len(rows) * draws * data.values[0].size
     return np.array_split(rows, int(np.ceil(cells / _CELLS_IN_MEMORY))) if len(rows) else []
 
 
-def _by_row(array: Array, rows: Any) -> Array:
-    """Some rows of an array (draws, rows, ...), with the draws made the second, contiguous axis."""
-    return np.ascontiguousarray(np.swapaxes(array[:, rows], 0, 1))
-
-
 def _forecasts(
     predictor: Predictor, thetas: Array, rows: np.ndarray, plan: Plan
-) -> Iterator[tuple[slice, Forecast, Array | None]]:
-    """The forecasts and log-densities of a few of ``rows`` at a time, with their positions."""
+) -> Iterator[tuple[slice, Forecast]]:
+    """The forecasts of a few of ``rows`` at a time, with their positions."""
     simulated = predictor.simulate(thetas, rows, plan.seed)
     densities = predictor.log_densities(thetas, rows) if predictor.has_density else None
-    step = max(1, _CELLS_IN_CACHE // simulated[:, 0].size)
+    step = max(8, _CELLS_IN_CACHE // simulated[:, 0].size)
     for start in range(0, len(rows), step):
         at = slice(start, start + step)
-        forecast = Forecast(_by_row(simulated, at), predictor.data.values[rows[at]])
-        yield at, forecast, None if densities is None else _by_row(densities, at)
-
-
-def _score(forecast: Forecast, densities: Array | None, weights: Array, plan: Plan) -> Array:
-    crps = forecast.crps(weights)
-    elpd = np.full(len(crps), np.nan) if densities is None else log_score(densities, weights)
-    return np.column_stack([crps, elpd, forecast.covered(weights, plan.ci_prob)])
-
-
-def _evenness(densities: Array, weights: Array) -> Array:
-    """The effective share of the draws in each row's predictive density."""
-    with np.errstate(all="ignore"):
-        return effective_share(special.softmax(densities + np.log(weights), axis=1))
+        logs = None if densities is None else densities[:, at]
+        yield at, Forecast.of(simulated[:, at], predictor.data.values[rows[at]], logs)
 
 
 def _score_refit(
     predictor: Predictor, refit: Refit, rows: np.ndarray, plan: Plan, rng: np.random.Generator
 ) -> Array:
-    sample = refit.sample
-    kept = sample.weights > 1e-12
-    thetas, shares = sample.points[kept], sample.weights[kept]
-    scores, evenness = [np.zeros((0, 3))], [np.zeros(0)]
-    for block in _blocks(rows, len(thetas), predictor.data):
-        for _, forecast, densities in _forecasts(predictor, thetas, block, plan):
-            weights = np.broadcast_to(shares, forecast.errors.shape[:2])
-            scores.append(_score(forecast, densities, weights, plan))
-            if densities is not None and refit.log_density is not None:
-                evenness.append(_evenness(densities, weights))
-    table, even = np.concatenate(scores), np.concatenate(evenness)
-    for i in np.argsort(even)[:_FAR_ROWS]:
-        if even[i] < 4 * _FAR_SHARE and (far := _far_density(predictor, refit, rows[i], rng)):
+    kept = refit.sample.weights > 1e-12
+    thetas, shares = refit.sample.points[kept], refit.sample.weights[kept]
+    parts = [
+        forecast.score(plan.ci_prob, shares)
+        for block in blocks(rows, len(thetas), predictor.data)
+        for _, forecast in _forecasts(predictor, thetas, block, plan)
+    ]
+    table = np.concatenate([np.zeros((0, 4)), *parts])
+    for i in np.argsort(table[:, EVENNESS])[: _FAR_ROWS if refit.log_density else 0]:
+        uneven = table[i, EVENNESS] < 4 * _FAR_SHARE
+        if uneven and (far := _far_density(predictor, refit, rows[i], rng)) is not None:
             table[i, ELPD] = far
     return table
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pymc_postbayes._guard import guard
 from pymc_postbayes.generalized.rewrite import generalize
 from pymc_postbayes.martingale.driver import sample_martingale
 
@@ -97,7 +96,7 @@ def sample_all(
     robust = generalize(model, loss, random_seed=tuning)
     martingale = sample_martingale(model=model, random_seed=resampling, **shared)
     bayes = pm.sample(model=model, random_seed=chains[0], **sample_options)
-    generalized = guard(pm.sample(model=robust, random_seed=chains[1], **sample_options))
+    generalized = pm.sample(model=robust, random_seed=chains[1], **sample_options)
     return Fits(
         {"bayes": bayes, "generalized": generalized, "martingale": martingale},
         {"bayes": model, "generalized": robust, "martingale": model},

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.distributions.custom import CustomSymbolicDistRV
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.distributions.simulator import SimulatorRV
 from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import ancestors
 
 from pymc_postbayes._data import Array, as_values
 from pymc_postbayes._model import Parameters, evaluate
-from pymc_postbayes.generalized.simulation.caller import Simulator, simulator_for
+from pymc_postbayes.generalized.simulation.caller import FunctionSimulator, Simulator, simulator_for
 from pymc_postbayes.generalized.simulation.laws import has_density
 from pymc_postbayes.generalized.target import OverDraws, stabilized
 from pymc_postbayes.generalized.template import Template, substitute, without_draws
@@ -48,9 +49,20 @@ class Predictor:
         simulator, inputs = self._simulator
         rng, shape = np.random.default_rng(seed), self.data.values.shape
         simulated = np.empty((len(thetas), *self.data.values[rows].shape))
+        op = self._dist.owner.op
+        own = isinstance(op, CustomDistRV | SimulatorRV)
         for draws, values in inputs.batches(thetas):
-            for i, draw in enumerate(range(draws.start, draws.stop)):
-                simulated[draw] = simulator.dataset([x[i] for x in values], rng).reshape(shape)[rows]
+            count = draws.stop - draws.start
+            if isinstance(simulator, FunctionSimulator) and not own:  # it takes batches
+                size = simulator.shape[: len(simulator.shape) - op.ndim_supp]
+                padded = [
+                    x.reshape(count, *(1,) * (len(size) + rank + 1 - x.ndim), *x.shape[1:])
+                    for x, rank in zip(values, op.ndims_params, strict=True)
+                ]
+                sets = op.rng_fn(rng, *padded, (count, *size))
+            else:
+                sets = [simulator.dataset([x[i] for x in values], rng) for i in range(count)]
+            simulated[draws] = np.reshape(sets, (count, *shape))[:, rows]
         return simulated
 
     def log_densities(self, thetas: Array, rows: Any) -> Array:

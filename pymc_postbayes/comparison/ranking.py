@@ -10,10 +10,13 @@ import pandas as pd
 import pymc as pm
 
 from pymc_postbayes._data import Array, Sample
-from pymc_postbayes.comparison.candidate import COVERED, CRPS, ELPD, Candidate, Plan, Scores
+from pymc_postbayes._parallel import check_workers, map_tasks
+from pymc_postbayes.comparison.candidate import Candidate, Plan, Scores
 from pymc_postbayes.comparison.draws import interval_probability
 from pymc_postbayes.comparison.omission import Units
 from pymc_postbayes.comparison.reading import check_same_data, read_candidates, shared_units
+from pymc_postbayes.comparison.refits import quiet
+from pymc_postbayes.comparison.scores import COVERED, CRPS, ELPD
 
 _CELLS = 4e6  # draws times rows, which sets the number of draws
 _DRAWS = (250, 4000)
@@ -31,7 +34,7 @@ def compare(
     var_names: str | Sequence[str] | None = None,
     groups: Any = None,
     ci_prob: float | None = None,
-    cores: int = 1,
+    cores: int | None = None,
     executor: Executor | None = None,
     random_seed: Any = 0,
 ) -> pd.DataFrame:
@@ -84,11 +87,12 @@ def compare(
     """
     if score not in ("crps", "elpd"):
         raise ValueError(f'`score` is {score!r}. Pass "crps" or "elpd".')
-    if test is not None and not isinstance(test, Mapping):
+    if test is not None and not (isinstance(test, Mapping) and test):
         raise ValueError("`test` must be a dict of held-out data, by pm.Data or observed name.")
     if test is not None and groups is not None:
         raise ValueError("`groups` says what to leave out, and `test` leaves nothing out. Pass one.")
     prob, seed = interval_probability(ci_prob), np.random.default_rng(random_seed).integers(2**62)
+    check_workers(cores, executor)
     candidates = read_candidates(fits, model, var_names)
     first = next(iter(candidates.values()))
     if score == "elpd" and (lacking := [x for x, c in candidates.items() if not c.has_density]):
@@ -99,14 +103,21 @@ def compare(
     if test is None:
         data, units = first.data, shared_units(candidates, groups)
         plan = Plan(draws_for(sum(x.values.size for x in data.values())), prob, int(seed))
+        tasks = []
         for name, candidate in candidates.items():
             scores[name] = candidate.reweight(units, plan)
             folds = _deal(scores[name].doubtful, units, candidate, plan)
-            _refit(candidate, scores[name], folds, units, plan, cores, executor)
+            tasks += [(name, fold) for fold in folds]
             refits[name] = len(folds)
+        job = {name: candidates[name] for name, _ in tasks}, units, plan
+        with quiet():
+            results = map_tasks(_refit, job, tasks, cores=cores, executor=executor)
+        for (name, fold), tables in zip(tasks, results, strict=True):
+            for k, table in enumerate(tables):
+                scores[name].rows[k][units.rows(k, fold)] = table
         labels = np.concatenate(units.labels)
     else:
-        plan = Plan(draws_for(max(map(len_of, test.values()), default=1)), prob, int(seed))
+        plan = Plan(draws_for(max((np.shape(x) or (1,))[0] for x in test.values())), prob, int(seed))
         held_out = {}
         for name, candidate in candidates.items():
             held_out[name], scores[name] = candidate.test(test, plan)
@@ -114,14 +125,9 @@ def compare(
         data = next(iter(held_out.values()))
         labels = np.arange(sum(len(x.values) for x in data.values()))
     clustered = len(labels) > labels.max() + 1
-    spreads = [float(np.mean(x.spread())) or 1.0 for x in first.data.values()]
-    scales = spreads if len(data) == len(spreads) > 1 else [1.0] * len(data)
+    scales = [float(np.mean(first.data[x].spread())) or 1.0 for x in data] if len(data) > 1 else [1.0]
     table = _tabulate(scores, candidates, list(data.values()), scales, labels if clustered else None, score)
     return table.assign(refits=pd.Series(refits))
-
-
-def len_of(values: Any) -> int:
-    return len(values) if hasattr(values, "__len__") and getattr(values, "ndim", 1) else 1
 
 
 def draws_for(cells: int) -> int:
@@ -142,19 +148,9 @@ def _deal(doubtful: np.ndarray, units: Units, candidate: Candidate, plan: Plan) 
     return [np.sort(shuffled[start::count]) for start in range(count)]
 
 
-def _refit(
-    candidate: Candidate,
-    scores: Scores,
-    folds: Sequence[np.ndarray],
-    units: Units,
-    plan: Plan,
-    cores: int,
-    executor: Executor | None,
-) -> None:
-    results = [candidate.refit(units, fold, plan) for fold in folds]
-    for fold, tables in zip(folds, results, strict=True):
-        for k, table in enumerate(tables):
-            scores.rows[k][units.rows(k, fold)] = table
+def _refit(job: tuple[Mapping[str, Candidate], Units, Plan], task: tuple[str, Any]) -> list[Array]:
+    candidates, units, plan = job
+    return candidates[task[0]].refit(units, task[1], plan)
 
 
 def _tabulate(
@@ -171,7 +167,7 @@ def _tabulate(
     clusters = None if clusters is None else np.unique(clusters[present], return_inverse=True)[1]
 
     def joined(tables: Sequence[Array]) -> Array:
-        return np.concatenate([x / [s, 1, 1] for x, s in zip(tables, scales, strict=True)])[present]
+        return np.concatenate([x / [s, 1, 1, 1] for x, s in zip(tables, scales, strict=True)])[present]
 
     rows = {name: joined(x.rows) for name, x in scores.items()}
     with np.errstate(invalid="ignore"):

@@ -137,7 +137,8 @@ class Martingale:
     fitted: Fitted
     options: dict[str, Any]
     prior: bool
-    quick, has_density = True, False
+    quick: bool
+    has_density = False
 
     def reweighting(self, thetas: Array, units: Units) -> tuple[LogWeights, np.ndarray] | None:
         if self.options.get("importance") is not None:  # the minimiser is not the target's
@@ -147,7 +148,7 @@ class Martingale:
     def refit(self, weights: Sequence[Array], count: int, rng: np.random.Generator) -> Refit:
         target = self.fitted.target
         options = self.options | {"weights": _by_name(target, weights)}
-        with _quiet():
+        with quiet():
             result = sample_martingale(
                 count,
                 chains=1,
@@ -163,7 +164,7 @@ class Martingale:
 
 def run_chains(model: pm.Model, target: Target, count: int, rng: np.random.Generator) -> Array:
     """About ``count`` draws of ``model`` by ``pm.sample``, as vectors of ``target``."""
-    with _quiet():
+    with quiet():
         result = pm.sample(
             min(count, _MAX_CHAIN_DRAWS) // 2,
             tune=500,
@@ -187,7 +188,7 @@ def _by_name(target: Target, weights: Sequence[Array]) -> dict[str, Array]:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Keep a refit from repeating what the fit has already said."""
     logger = logging.getLogger("pymc")
     level = logger.level

@@ -1,59 +1,31 @@
-"""Scoring rows by weighted draws of their predictive. Arrays are (rows, draws[, columns])."""
+"""Scoring rows by weighted draws of their predictive."""
+
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import special
 
 from pymc_postbayes._data import Array
+from pymc_postbayes._numerics import forecast
 
-_ENERGY_PAIRINGS = 4
-
-
-def log_score(log_densities: Array, weights: Array) -> Array:
-    """The log-density of the mixture."""
-    with np.errstate(divide="ignore"):
-        return special.logsumexp(log_densities + np.log(weights), axis=1)
+# The columns of an array of scores. The last is the effective share of the draws in the density.
+CRPS, ELPD, COVERED, EVENNESS = range(4)
 
 
-class Forecast:
-    """Simulated values of each row, ready to be scored under several sets of weights."""
+class Forecast(NamedTuple):
+    """Draws of some rows, ready to be scored under several sets of weights."""
 
-    def __init__(self, simulated: Array, observed: Array) -> None:
-        self.errors = simulated - observed[:, None]
-        if self.errors.ndim == 2:
-            self._order = np.argsort(self.errors, axis=1)
-            self._sorted = np.take_along_axis(self.errors, self._order, axis=1)
+    errors: Array
+    log_densities: Array
 
-    def crps(self, weights: Array) -> Array:
-        """``E|X - y| - E|X - X'| / 2``, over distinct draws: the energy score for vectors."""
-        if self.errors.ndim == 3:
-            return self._energy(weights)
-        weights = np.take_along_axis(weights, self._order, axis=1)
-        rank = 2 * np.cumsum(weights, axis=1) - weights - 1
-        pairs = np.maximum(1 - np.einsum("rs,rs->r", weights, weights), 1e-12)
-        spread = np.einsum("rs,rs,rs->r", weights, rank, self._sorted) / pairs
-        return np.einsum("rs,rs->r", weights, np.abs(self._sorted)) - spread
+    @classmethod
+    def of(cls, simulated: Array, observed: Array, log_densities: Array | None = None) -> Self:
+        """From ``simulated`` (draws, rows[, columns]) and ``log_densities`` (draws, rows)."""
+        errors = (simulated - observed).reshape(len(simulated), len(observed), -1)
+        logs = np.zeros((len(observed), 0)) if log_densities is None else log_densities.T
+        return cls(np.ascontiguousarray(errors.transpose(1, 2, 0)), np.ascontiguousarray(logs))
 
-    def covered(self, weights: Array, prob: float) -> Array:
-        """Whether the central interval holds the row; for a vector, the share of its columns.
-
-        A count that straddles an end of the interval is covered in proportion, so that a right
-        model covers ``prob`` of its counts too.
-        """
-        below = np.einsum("rs,rs...->r...", weights, self.errors < 0)
-        tied = np.einsum("rs,rs...->r...", weights, self.errors == 0)
-        low, high = (1 - prob) / 2, (1 + prob) / 2
-        overlap = np.clip(below + tied, low, high) - np.clip(below, low, high)
-        inside = (below >= low) & (below <= high)
-        share = np.where(tied > 1e-12, overlap / np.maximum(tied, 1e-12), inside)
-        return share.reshape(len(share), -1).mean(axis=1)
-
-    def _energy(self, weights: Array) -> Array:
-        draws = weights.shape[1]
-        spread, mass = np.zeros(len(weights)), np.full(len(weights), 1e-300)
-        # Distant positions, because neighbours in a chain are alike.
-        for lag in np.linspace(0.2 * draws, 0.5 * draws, _ENERGY_PAIRINGS).astype(int):
-            pairs = weights * np.roll(weights, lag, axis=1)
-            gaps = np.linalg.norm(self.errors - np.roll(self.errors, lag, axis=1), axis=2)
-            spread += (pairs * gaps).sum(axis=1)
-            mass += pairs.sum(axis=1)
-        return (weights * np.linalg.norm(self.errors, axis=2)).sum(axis=1) - spread / mass / 2
+    def score(self, prob: float, weights: Array | None = None) -> Array:
+        """The rows' scores, under normalised ``weights`` of shape ([rows,] draws)."""
+        draws = self.errors.shape[2]
+        weights = np.full(draws, 1 / draws) if weights is None else weights
+        return forecast.score(*self, np.ascontiguousarray(np.atleast_2d(weights)), prob)

@@ -50,7 +50,7 @@ def read_fitted(name: str, result: Any, model: pm.Model, loss: Any = None) -> Fi
     parameters = Parameters(model)
     thetas = vectors(name, result, parameters)
     q = getattr(result, "variational", None)
-    gaussian = None if q is None else Gaussian(q["mean"].values, q["root"].values)
+    gaussian = None if q is None else Gaussian(q["q_mean"].values, q["q_root"].values)
     target = Target(parameters, read_terms(model, loss))
     return Fitted(target, thetas, result.posterior.sizes["chain"], gaussian)
 

@@ -3,7 +3,7 @@
 import time
 import warnings
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from pymc_postbayes._data import Array
 from pymc_postbayes._describe import describe
 from pymc_postbayes._model import Parameters
 from pymc_postbayes._optimize import minimize, probe, variances
+from pymc_postbayes._parallel import as_count, map_tasks
 from pymc_postbayes._results import build_result
 from pymc_postbayes._standardize import Standardize
 from pymc_postbayes.generalized.gaussian import Fit, Gaussian, Slope, fit_gaussian
@@ -108,7 +109,8 @@ def sample_variational(
 
     Returns
     -------
-    What ``pm.sample`` returns. The group ``variational`` holds q's ``mean`` and ``root``.
+    What ``pm.sample`` returns. The group ``variational`` holds ``q_mean`` and ``q_root``, q's
+    Cholesky factor or sds.
 
     References
     ----------
@@ -120,9 +122,7 @@ def sample_variational(
     """
     began = time.perf_counter()
     model = pm.modelcontext(model)
-    for name, count in (("draws", draws), ("chains", chains)):
-        if not isinstance(count, Integral) or count < 1:
-            raise ValueError(f"`{name}` is {count!r}. Pass a whole number from 1 up.")
+    total = as_count("draws", draws) * as_count("chains", chains)
     if family not in _MAX_SIZES:
         raise ValueError(f'`family` is {family!r}. Pass "fullrank" or "meanfield".')
     if not isinstance(divergence, KL | Renyi):
@@ -143,8 +143,13 @@ def sample_variational(
         )
 
     rng = np.random.default_rng(random_seed)
-    with spinner("Fitting q", progressbar):
-        fit = fit_variational(target, divergence, _start(target, family), rng)
+    [fit] = map_tasks(
+        lambda target, family: fit_variational(target, divergence, _start(target, family), rng),
+        target,
+        [family],
+        progressbar=progressbar,
+        description="Fitting q",
+    )
     if not fit.converged:
         warnings.warn(
             f"The variational fit did not converge: with {fit.points} points it still moved by "
@@ -152,8 +157,23 @@ def sample_variational(
             "Gaussian. Use pm.sample, or give the priors a scale.",
             stacklevel=2,
         )
-    thetas = fit.gaussian.place(rng.standard_normal((chains * draws, parameters.size)))
-    BUILD
+    thetas = fit.gaussian.place(rng.standard_normal((total, parameters.size)))
+    attrs = {
+        "method": "variational",
+        "family": family,
+        "divergence": describe(divergence),
+        "converged": fit.converged,
+        "points": fit.points,
+        "sampling_time": time.perf_counter() - began,
+    }
+    return build_result(
+        parameters.constrain(thetas, var_names),
+        chains=chains,
+        attrs=attrs,
+        model=model,
+        sample_stats={"converged": np.full(total, fit.converged)},
+        data={"variational": {"q_mean": fit.gaussian.mean, "q_root": fit.gaussian.root}},
+    )
 
 
 def fit_variational(
