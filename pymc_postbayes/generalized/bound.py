@@ -10,16 +10,20 @@ import pytensor.tensor as pt
 from arviz_stats.base import array_stats
 from pymc.distributions.custom import CustomDistRV
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import CAReduce
+from pytensor.tensor.extra_ops import CumOp
 from scipy import optimize, special, stats
 
 from pymc_postbayes._data import Array
-from pymc_postbayes._model import Parameters, evaluate
+from pymc_postbayes._model import Parameters, evaluate, quick_function
 from pymc_postbayes.generalized.fitted import Fitted, read_fitted
 from pymc_postbayes.generalized.importance import Proposal
 from pymc_postbayes.generalized.limits import loss_limits
 from pymc_postbayes.generalized.target import OverDraws, Target
 from pymc_postbayes.generalized.term import Term
 from pymc_postbayes.losses.base import Loss
+from pymc_postbayes.losses.beta import BetaDivergence
+from pymc_postbayes.losses.gamma import GammaDivergence
 
 _MONTE_CARLO_SHARE = 0.1  # of delta, split among three estimates
 _POINTS = 4096
@@ -73,7 +77,8 @@ def pac_bayes_bound(
     result
         Draws from ``pm.sample`` or :func:`sample_variational`.
     model
-        Their model, with ``MMD`` or a bounded ``LossPotential``; by default the enclosing one.
+        Their model; by default the enclosing one. Its loss is ``MMD``, a bounded ``LossPotential``
+        or, for counts and classes, ``BetaDivergence`` or ``GammaDivergence``.
     delta
         The chance that the bound fails, Monte Carlo error included.
     var_name
@@ -98,6 +103,8 @@ def pac_bayes_bound(
     """
     if not (isinstance(delta, Real) and 0 < delta < 1):
         raise ValueError(f"`delta` is {delta!r}. Pass a probability between 0 and 1.")
+    if not hasattr(result, "posterior"):
+        raise ValueError('`result` must be one result, such as fits["generalized"].')
     if result.posterior.attrs.get("method") == "martingale":
         raise ValueError(
             "A martingale posterior has no density, so its divergence from a prior is unknown. "
@@ -108,6 +115,7 @@ def pac_bayes_bound(
     term, choices = _fixed_in_advance(_chosen_term(fitted.target, var_name))
     n = _count_rows(term)
     _check_prior(parameters, term)
+    _check_rows_apart(parameters, term)
     low, high = _limits(parameters, term, limits)
 
     risks = np.empty(len(fitted.thetas))
@@ -118,7 +126,7 @@ def pac_bayes_bound(
         risks[draws] = scaled @ term.data.weights[term.data.weights > 0] / n
 
     slack = _MONTE_CARLO_SHARE * delta / 3
-    kl = max(_divergence(fitted, slack, np.random.default_rng(random_seed)), 0.0)
+    kl = max(float(_divergence(fitted, slack, np.random.default_rng(random_seed))), 0.0)
     budget = kl + choices + np.log(2 * np.sqrt(n) / ((1 - _MONTE_CARLO_SHARE) * delta))
     bound = invert_kl(_upper_mean(risks, fitted, slack), budget / n, towards=1.0)
     return Certificate(bound, float(risks.mean()), kl, delta, n, (low, high), term.loss)
@@ -150,7 +158,7 @@ def _chosen_term(target: Target, var_name: str | None) -> Term:
 
 def _fixed_in_advance(term: Term) -> tuple[Term, float]:
     """The nearest loss on a list that owes nothing to the data, and the nats that picking costs."""
-    term = term.rebuilt(shift={})  # predictions are made at the plain parameters
+    term = term.rebuilt(shift={}, ignored=None)  # new rows all count, at the plain parameters
     if term.loss is None or term.settings is None:
         return term, 0.0
     loss: Any = term.loss
@@ -209,20 +217,53 @@ def _check_prior(parameters: Parameters, term: Term) -> None:
         )
 
 
+def _check_rows_apart(parameters: Parameters, term: Term) -> None:
+    """Refuse a loss that reads the other rows too, as through their mean."""
+    rows = len(term.data.values)
+    pooled = [
+        x.owner
+        for x in ancestors(term.inputs, blockers=parameters.rvs)
+        if x.owner and isinstance(x.owner.op, CAReduce | CumOp)
+    ]
+    sources = parameters.express([node.inputs[0] for node in pooled])
+    values = quick_function([parameters.vector], sources)(parameters.start)
+    for node, value in zip(pooled, values, strict=True):
+        shape, axis = np.array(np.shape(value)), node.op.axis
+        if rows in (shape if axis is None else shape[np.array(axis, int)]):
+            raise ValueError(
+                f"The loss of each row of {term.name!r} reads all the rows, through {node.op}. "
+                "Fix such centres and scales in advance, or on rows that the fit leaves out."
+            )
+
+
+def _own_limits(term: Term) -> tuple[float, float]:
+    loss, discrete = term.loss, term.law is not None and term.law.discrete
+    # Probabilities, unlike densities, are at most one.
+    if discrete and isinstance(loss, BetaDivergence):
+        return -1 / loss.beta, 1 / (1 + loss.beta)
+    if discrete and isinstance(loss, GammaDivergence):
+        return -1 / loss.gamma, 0.0
+    return getattr(loss, "limits", None) or (-np.inf, np.inf)
+
+
 def _limits(parameters: Parameters, term: Term, given: Any) -> tuple[float, float]:
     if term.loss is not None:
-        low, high = getattr(term.loss, "limits", None) or (-np.inf, np.inf)
+        low, high = _own_limits(term)
     elif given is None:
         losses = parameters.express(term.rows)
         low, high = loss_limits(losses, parameters.vector, len(term.data.values))
         if low >= 0 and high <= 1:
             low, high = 0.0, 1.0
     if given is not None:
-        if term.loss is not None or np.shape(given) != (2,) or not given[0] < given[1]:
-            raise ValueError("`limits` takes a LossPotential's least and greatest possible loss.")
+        summed = term.loss is None or term.additive
+        if not summed or np.shape(given) != (2,) or not given[0] < given[1]:
+            raise ValueError(
+                "`limits` takes the least and greatest possible loss of one row, for a loss that "
+                "is a sum over the rows."
+            )
         low, high = given
     if not np.isfinite([low, high]).all():
-        remedy = "Use MMD" if term.loss else "Clip it, or pass limits=(low, high) if it is bounded"
+        remedy = "Use MMD" if term.loss else "Clip it, or pass limits=(low, high)"
         raise ValueError(
             f"The loss of {term.name!r} is not known to be a bounded score of each row, so nothing "
             f"can be certified. {remedy}."
@@ -248,23 +289,31 @@ def _divergence(fitted: Fitted, chance: float, rng: np.random.Generator) -> floa
     target, thetas, parameters = fitted.target, fitted.thetas, fitted.target.parameters
     graph = pt.add(*(term.sum() for term in parameters.log_priors()), 0.0)
     [log_prior] = OverDraws(parameters.vector, [graph], cells=parameters.size)(thetas)
+    unit_entropy = parameters.size * np.log(2 * np.pi * np.e) / 2
     if fitted.gaussian is not None:
-        entropy = fitted.gaussian.log_volume + parameters.size * np.log(2 * np.pi * np.e) / 2
-        return _upper_mean(-log_prior, fitted, chance) - entropy
+        return _upper_mean(-log_prior, fitted, chance) - fitted.gaussian.log_volume - unit_entropy
+    if len(thetas) <= 2 * parameters.size:
+        raise ValueError("The result needs over twice as many draws as parameters. Draw more.")
     gain = _upper_mean(target.log_density(thetas) - log_prior, fitted, chance)
-    return gain - _least_log_integral(target, thetas, chance, rng)
+    proposal = Proposal.matching(thetas)
+    kl = gain - _least_log_integral(target, proposal, chance, rng)
+    # No distribution has more entropy than the Gaussian of its covariance.
+    least = -log_prior.mean() - np.log(np.diag(proposal.root)).sum() - unit_entropy
+    if kl < least - 0.3 - 5 * parameters.size**2 / len(thetas):
+        raise ValueError(
+            "These are not draws of the model's posterior: they are too narrow for it. Pass the "
+            "model that they came from, and draws of pm.sample or pb.sample_variational."
+        )
+    return kl
 
 
 def _least_log_integral(
-    target: Target, thetas: Array, chance: float, rng: np.random.Generator
+    target: Target, proposal: Proposal, chance: float, rng: np.random.Generator
 ) -> float:
     """A lower confidence limit of the log of the posterior's normalising constant."""
-    if len(thetas) <= 2 * thetas.shape[1]:
-        raise ValueError("The result needs over twice as many draws as parameters. Draw more.")
-    proposal = Proposal.matching(thetas)
 
     def log_weights() -> Array:
-        points, density = proposal.place(rng.standard_normal((_POINTS, thetas.shape[1] + 1)))
+        points, density = proposal.place(rng.standard_normal((_POINTS, len(proposal.mean) + 1)))
         return np.nan_to_num(target.log_density(points) - density, nan=-np.inf, neginf=-np.inf)
 
     # Capping the weights only lowers their mean, and makes Chernoff's inequality apply.

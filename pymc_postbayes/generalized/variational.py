@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from scipy import special
+from scipy import integrate, special
 
 from pymc_postbayes._data import Array
 from pymc_postbayes._describe import describe
@@ -150,6 +150,12 @@ def sample_variational(
         progressbar=progressbar,
         description="Fitting q",
     )
+    if fit.converged and _jumps(target, fit.gaussian, rng):
+        raise ValueError(
+            "Variational inference needs gradients, and this model's miss part of its loss, which "
+            "moves in steps as a count of errors does. Use a smooth loss, or pm.sample with "
+            "pm.Slice or pm.Metropolis."
+        )
     if not fit.converged:
         warnings.warn(
             f"The variational fit did not converge: with {fit.points} points it still moved by "
@@ -192,6 +198,18 @@ def fit_variational(
         return Slope(value, *stacked, penalty.volume)
 
     return fit_gaussian(objective, start, rng)
+
+
+def _jumps(target: Target, q: Gaussian, rng: np.random.Generator) -> bool:
+    """Whether the loss changes along paths through q by more than its gradient accounts for."""
+    ends = q.place(rng.standard_normal((2, 4, len(q.mean))))
+    paths = np.linspace(*ends, 17, axis=1)
+    with np.errstate(all="ignore"):
+        losses, gradients = target.loss_and_gradient(paths.reshape(-1, len(q.mean)))
+    slopes = np.einsum("abp,ap->ab", gradients.reshape(paths.shape), ends[1] - ends[0])
+    losses = losses.reshape(slopes.shape)
+    missed = losses[:, -1] - losses[:, 0] - integrate.simpson(slopes, dx=1 / 16)
+    return bool(np.abs(missed).mean() > 0.1 + 0.1 * np.ptp(losses, axis=1).mean())
 
 
 def _start(target: Target, family: str) -> Gaussian:
