@@ -6,9 +6,9 @@ are the model's CDF just below each value and at it. ``supremum`` chooses KS ove
 
 import numpy as np
 
-from .elementary import vectorized
-from .histogram import from_bins, to_bins
-from .sorting import finite
+from pymc_postbayes._numerics.elementary import vectorized
+from pymc_postbayes._numerics.histogram import from_bins, to_bins
+from pymc_postbayes._numerics.sorting import finite
 
 
 @vectorized

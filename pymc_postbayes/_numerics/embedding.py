@@ -7,10 +7,10 @@ points are in units of the bandwidth.
 
 import numpy as np
 
-from .elementary import exp, vectorized
-from .line import field, summarize
-from .radial import dense_field, profile
-from .sorting import finite, order, take
+from pymc_postbayes._numerics.elementary import exp, vectorized
+from pymc_postbayes._numerics.line import field, summarize
+from pymc_postbayes._numerics.radial import dense_field, profile
+from pymc_postbayes._numerics.sorting import finite, order, take
 
 Scores = tuple[float, float, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 RowScores = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]

@@ -8,7 +8,7 @@ error near 1e-7.
 
 import numpy as np
 
-from .elementary import arctan2, exp, log1p, sincos, vectorized
+from pymc_postbayes._numerics.elementary import arctan2, exp, log1p, sincos, vectorized
 
 # The kernel and its transform are below 1e-7 from this many sds on.
 _REACH = 5.7

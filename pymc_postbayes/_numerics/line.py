@@ -9,9 +9,9 @@ Cells exist only where there are points, so that an outlier adds one entry to a 
 
 import numpy as np
 
-from .elementary import exp, vectorized
-from .radial import DISTANCE, GAUSSIAN, LAPLACE, gaussian, imq
-from .sorting import rank
+from pymc_postbayes._numerics.elementary import exp, vectorized
+from pymc_postbayes._numerics.radial import DISTANCE, GAUSSIAN, LAPLACE, gaussian, imq
+from pymc_postbayes._numerics.sorting import rank
 
 _ORDER = 16
 _ANGLES = np.pi * (np.arange(_ORDER)[::-1] + 0.5) / _ORDER

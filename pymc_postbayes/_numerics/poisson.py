@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import gammaln, xlogy
 
-from .elementary import exp, vectorized
+from pymc_postbayes._numerics.elementary import exp, vectorized
 
 _TABULATED = 400.0
 _KNOTS_A_UNIT = 24.0

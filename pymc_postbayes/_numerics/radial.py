@@ -6,7 +6,7 @@ already divided by the bandwidth. The energy distance is the MMD of ``DISTANCE``
 
 import numpy as np
 
-from .elementary import exp, vectorized
+from pymc_postbayes._numerics.elementary import exp, vectorized
 
 GAUSSIAN, LAPLACE, IMQ, DISTANCE = range(4)
 

@@ -6,10 +6,10 @@ The smoothed law p enters a loss as ``sum(c * log(p))`` or ``sum(c * p**power)``
 
 import numpy as np
 
-from .elementary import exp, vectorized
-from .embedding import line_field
-from .radial import FARTHEST, GAUSSIAN, load_block, square_distances
-from .sorting import finite, order, rank, take
+from pymc_postbayes._numerics.elementary import exp, vectorized
+from pymc_postbayes._numerics.embedding import line_field
+from pymc_postbayes._numerics.radial import FARTHEST, GAUSSIAN, load_block, square_distances
+from pymc_postbayes._numerics.sorting import finite, order, rank, take
 
 # `line_field` has an absolute error, so that sums below this are redone term by term.
 _FAINT = 1e-5

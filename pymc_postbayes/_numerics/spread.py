@@ -4,7 +4,7 @@ import numba
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from .sorting import merge_rows
+from pymc_postbayes._numerics.sorting import merge_rows
 
 # In several dimensions the median distance is taken among this many rows at most.
 _MOST_ROWS = 1024

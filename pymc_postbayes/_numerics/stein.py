@@ -5,9 +5,9 @@ K is the inverse multiquadric kernel between ``points``, which are in units of t
 
 import numpy as np
 
-from .elementary import vectorized
-from .embedding import line_field
-from .radial import IMQ, load_block, profile, square_distances
+from pymc_postbayes._numerics.elementary import vectorized
+from pymc_postbayes._numerics.embedding import line_field
+from pymc_postbayes._numerics.radial import IMQ, load_block, profile, square_distances
 
 _BLOCK = 256
 # Scores whose part outside a basis has this share of their square are taken to lie in it.

@@ -5,9 +5,9 @@ The data are ascending ``values`` with their CDF, ``levels``, whose last entry i
 
 import numpy as np
 
-from .elementary import vectorized
-from .histogram import from_bins, to_bins
-from .sorting import finite
+from pymc_postbayes._numerics.elementary import vectorized
+from pymc_postbayes._numerics.histogram import from_bins, to_bins
+from pymc_postbayes._numerics.sorting import finite
 
 _GAUSS = 0.5 / np.sqrt(3.0)
 

@@ -114,7 +114,8 @@ def test_weights_are_repeats_in_any_order(name, route, counts, seed):
     if getattr(first, "bandwidth", None):
         assert first.bandwidth == pytest.approx(second.bandwidth, rel=1e-12)
     totals = [probe.total_of(sample, HERE) for sample in samples]
-    assert totals[0] == pytest.approx(totals[1], rel=1e-9)
+    # Crowded points are summed to 1e-10 a pair, and KSD is a small difference of such sums.
+    assert totals[0] == pytest.approx(totals[1], abs=1e-9 * len(repeated), rel=1e-9)
 
 
 @pytest.mark.parametrize(("name", "route"), [case for case in CASES if case[1] != "counts"])
