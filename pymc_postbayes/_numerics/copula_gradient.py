@@ -89,11 +89,14 @@ def regression(
 
 @vectorized
 def classification(
-    labels: Array, rows: Places, rate: Array, rho: float, tape: Array
+    data: Array, rows: Places, rate: Array, rho: float, tape: Array
 ) -> tuple[float, float, Array, Array]:
-    """The summed log chance of the labels, and the same derivatives."""
-    n = len(labels)
-    chances, pulls, end = np.full(n, 0.5), np.empty(n), 0
+    """The summed log chance of the labels, and the same derivatives.
+
+    ``data`` holds the labels and then their starting chances of being 1, which are overwritten.
+    """
+    labels, chances, n = data[0], data[1], data.shape[1]
+    pulls, end = np.empty(n), 0
     for i in range(n):
         begin, end = end, end + n - i - 1
         before, used, later = tape[0, begin:end], tape[1, begin:end], chances[i + 1 :]

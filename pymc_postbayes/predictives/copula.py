@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 
 from pymc_postbayes._data import Array, as_values
+from pymc_postbayes._numerics import copula
 from pymc_postbayes._numerics.copula import PUBLISHED_FLOOR, Places
 from pymc_postbayes._numerics.margin import Start, robust_sd, spread_ties
+from pymc_postbayes._numerics.trend import Trend
 from pymc_postbayes.predictives.copula_bandwidth import (
     TUNING_ROWS,
     best_bandwidth,
     best_conditional_bandwidths,
 )
-from pymc_postbayes.predictives.copula_classes import ClassFit, learn
+from pymc_postbayes.predictives.copula_classes import ClassFit, learn, starting_chances
 from pymc_postbayes.predictives.copula_conditional import Neighbours
 from pymc_postbayes.predictives.copula_density import DensityFit
-from pymc_postbayes.predictives.copula_joint import JointFit
+from pymc_postbayes.predictives.copula_joint import JointFit, decorrelated
 from pymc_postbayes.predictives.copula_recursion import Literal, Tabulated, nodes_for
 from pymc_postbayes.predictives.covariates import Covariates
 from pymc_postbayes.predictives.ordering import Rows, as_permutations, as_points, unrounded
@@ -95,11 +97,12 @@ class Copula:
                 "With covariates, Copula takes one column as 'observed'. Fit each response alone, "
                 "or pass all columns as 'observed' for their joint density."
             )
-        if (joint or conditional) and len(data) > MOST_QUADRATIC_ROWS:
+        most = int(MOST_QUADRATIC_ROWS / np.sqrt(data.values.shape[1]))
+        if (joint or conditional) and len(data) > most:
             raise ValueError(
-                f"With several columns or covariates, Copula is quadratic in the rows, and takes "
-                f"up to {MOST_QUADRATIC_ROWS:,}; got {len(data):,}. Use a random subset, "
-                "QuantileFunction or BayesianBootstrap."
+                "With several columns or covariates, Copula is quadratic in the rows, and takes up "
+                f"to {most:,} here; got {len(data):,}. Use a random subset, QuantileFunction or "
+                "BayesianBootstrap."
             )
         if self.rho is None:
             data.require(10 if joint or conditional else 4, "Copula")
@@ -116,21 +119,32 @@ class Copula:
         values, lattice = data.values[:, 0], None
         if self.rho is None:
             values, lattice = unrounded(values, "Copula")
-        start = self._start(values)
-        scores = start.scores(values)
         if given.starts:
-            rho, neighbours = self._neighbours(data, given, scores, classes=False)
+            trends = self._trends(data, values, labels=False)
+            starts = [self._start(values - left_out) for _, left_out in trends]
+            candidates = [
+                (
+                    copula.start(start.scores(values - fitted)[:, None])[0],
+                    start.logpdf(values - fitted),
+                )
+                for start, (_, fitted) in zip(starts, trends, strict=True)
+            ]
+            best, rho, neighbours = self._tune(data, given, trends, candidates)
+            trend, start, values = trends[best][0], starts[best], values - trends[best][1]
+            scores = start.scores(values)
             recursion: Literal | Tabulated = Literal.fit(
                 scores[:, None], neighbours.observed, data.orders(), np.array([rho]), self._floor
             )
         else:
-            neighbours = Neighbours(given, np.empty(0), False)
+            trend, start = Trend.flat(given.count), self._start(values)
+            scores, neighbours = start.scores(values), Neighbours(given, np.empty(0), False)
             recursion = self._fit_line(data, scores)
         return DensityFit(
             data=data,
             covariates=given,
-            prequential=recursion.score + start.logpdf(values).sum(),
+            prequential=recursion.score + start.logpdf(values).sum() - trend.cost,
             lattice=lattice,
+            trend=trend,
             start=start,
             scores=scores,
             recursion=recursion,
@@ -164,10 +178,25 @@ class Copula:
             raise ValueError("Every column of 'covariates' is constant. Use BayesianBootstrap.")
         classes = np.unique(data.values)
         labels = (data.values[:, 0] == classes[1]).astype(float)
-        rho, neighbours = self._neighbours(data, given, labels, classes=True)
-        passes, score = learn(data, labels, neighbours.observed, rho)
-        future = float(self._future(rho))
-        return ClassFit(data, given, score, classes, passes, rho, neighbours, future, self.at)
+        trends = self._trends(data, labels, labels=True)
+        chances = [starting_chances(left_out) for _, left_out in trends]
+        best, rho, neighbours = self._tune(
+            data, given, trends, [(np.array([labels, c]), None) for c in chances]
+        )
+        passes, score = learn(data, labels, chances[best], neighbours.observed, rho)
+        future = 1.0 if self.rho is None else rho
+        return ClassFit(
+            data,
+            given,
+            score - trends[best][0].cost,
+            classes,
+            trends[best][0],
+            passes,
+            rho,
+            neighbours,
+            future,
+            self.at,
+        )
 
     def _fit_joint(self, data: Rows, given: Covariates) -> JointFit:
         columns = data.values.T
@@ -182,38 +211,68 @@ class Copula:
             columns = np.array([spread_ties(column) for column in columns])
         starts = [self._start(column) for column in columns]
         scores = np.transpose([s.scores(c) for s, c in zip(starts, columns, strict=True)])
-        nowhere = Places.nowhere(len(data))
+        nowhere, mixing = Places.nowhere(len(data)), np.eye(len(starts))
+        at_start = np.sum([s.logpdf(c) for s, c in zip(starts, columns, strict=True)], axis=0)
         if self.rho is None:
             some = [order[:TUNING_ROWS] for order in _without_copies(data, data.values)]
             some = some[: 2 + 1_000_000 // len(some[0]) ** 2]
 
-            def score(rho: float) -> float:
-                return Literal.fit(scores, nowhere, some, np.full(len(starts), rho), 0.0).score
+            def tuned(mixing: Array, scores: Array, gains: Array) -> tuple[Any, ...]:
+                def score(rho: float) -> float:
+                    return Literal.fit(scores, nowhere, some, np.full(len(starts), rho), 0.0).score
 
-            rho = np.full(len(starts), best_bandwidth(score))
+                rho = best_bandwidth(score)
+                total = score(rho) + gains[np.array(some)].sum() / len(some)
+                return total, np.full(len(starts), rho), mixing, scores, at_start + gains
+
+            candidates = tuned(mixing, scores, np.zeros(len(data))), tuned(*decorrelated(scores))
+            _, rho, mixing, scores, at_start = max(candidates, key=lambda found: found[0])
         else:
             rho = self._given(len(starts))
         recursion = Literal.fit(scores, nowhere, data.orders(), rho, self._floor)
-        score_at_start = sum(s.logpdf(c).sum() for s, c in zip(starts, columns, strict=True))
-        prequential = recursion.score + score_at_start
-        return JointFit(data, given, prequential, starts, recursion, self._future(rho), self.grid)
+        prequential = recursion.score + at_start.sum()
+        return JointFit(
+            data, given, prequential, starts, mixing, recursion, self._future(rho), self.grid
+        )
 
-    def _neighbours(
-        self, data: Rows, given: Covariates, responses: Array, *, classes: bool
-    ) -> tuple[float, Neighbours]:
+    def _trends(self, data: Rows, responses: Array, *, labels: bool) -> list[tuple[Trend, Array]]:
+        """The trends to choose a start from, each with its left-out predictions."""
+        flat = Trend.flat(data.covariates.shape[1]), np.zeros(len(data))
+        if self.rho is not None:
+            return [flat]
+        return [flat, Trend.fit(data.covariates, responses, labels=labels)]
+
+    def _tune(
+        self,
+        data: Rows,
+        given: Covariates,
+        trends: list[tuple[Trend, Array]],
+        candidates: list[tuple[Array, Any]],
+    ) -> tuple[int, float, Neighbours]:
+        """Which of the starts scores best, and its bandwidths."""
         if self.rho is not None:
             rho = self._given(1 + given.count)
-            return rho[0], Neighbours(given, rho[1:][list(given.starts)], False)
+            return 0, rho[0], Neighbours(given, rho[1:][list(given.starts)], False)
         rows = np.hstack([data.values, data.covariates])
         # Equal rows are natural among a few categories, but copies among continuous covariates.
         continuous = (
             len(np.unique(data.covariates, axis=0)) > 0.6 * len(np.unique(rows, axis=0)) > 6
         )
         orders = _without_copies(data, rows) if continuous else list(data.orders())
-        rho, rho_x = best_conditional_bandwidths(
-            responses, given.scores(given.table), orders, classes
+        scores = given.scores(given.table)
+        found = [
+            best_conditional_bandwidths(state, scores, orders, logs) for state, logs in candidates
+        ]
+        best = int(
+            np.argmax(
+                [
+                    score - trend.cost / len(data)
+                    for (_, score), (trend, _) in zip(found, trends, strict=True)
+                ]
+            )
         )
-        return rho, Neighbours(given, rho_x, True)
+        rho = found[best][0]
+        return best, float(rho[0]), Neighbours(given, rho[1:], True)
 
     def _start(self, values: Array) -> Start:
         if self.rho is None:

@@ -32,20 +32,24 @@ def best_bandwidth(score: Callable[[float], float]) -> float:
 
 
 def best_conditional_bandwidths(
-    responses: Array, covariates: Array, orders: Sequence[np.ndarray], classes: bool
-) -> tuple[float, Array]:
-    """The bandwidth of the response and of each covariate, all standardised, by L-BFGS."""
+    initial: Array, covariates: Array, orders: Sequence[np.ndarray], start_logpdf: Array | None
+) -> tuple[Array, float]:
+    """The bandwidths of the response and of each covariate, by L-BFGS, and their mean score.
+
+    ``initial`` is the starting state at the rows, which ``start_logpdf`` scores. For classes it
+    is the labels over their starting chances, and there is no ``start_logpdf``.
+    """
     n, count = min(len(orders[0]), TUNING_ROWS), covariates.shape[1]
     orders = [order[:n] for order in orders[: max(3, 3_000_000 // n**2)]]
     tape, rate = np.empty((3, n * (n - 1) // 2)), copula.rates(1, n)
-    kernel = copula_gradient.classification if classes else copula_gradient.regression
+    kernel = copula_gradient.classification if start_logpdf is None else copula_gradient.regression
 
     def objective(logits: Array) -> tuple[float, Array]:
         rho = special.expit(logits)
         own, variance = rho[1:], 1 - rho[1:] ** 2
         places, total, gradient = Places.of(covariates, own), 0.0, np.zeros(len(rho))
         for order in orders:
-            data = responses[order] if classes else copula.start(responses[order, None])[0]
+            data = initial.take(order, axis=1)
             score, by_rho, by_feature, by_offset = kernel(
                 data, places.take(order), rate, rho[0], tape
             )
@@ -65,5 +69,5 @@ def best_conditional_bandwidths(
         bounds=[(-5, special.logit(LARGEST))] * (count + 1),
         options={"ftol": 1e-5, "gtol": 1e-4, "maxiter": 60},
     )
-    rho = special.expit(found.x)
-    return float(rho[0]), rho[1:]
+    at_start = 0.0 if start_logpdf is None else start_logpdf[np.array(orders)].mean()
+    return special.expit(found.x), float(at_start - found.fun)

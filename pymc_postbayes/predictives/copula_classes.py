@@ -5,24 +5,32 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from pymc_postbayes._data import Array
 from pymc_postbayes._numerics import copula
 from pymc_postbayes._numerics.copula import Places
 from pymc_postbayes._numerics.schedule import COARSE, Schedule, urn, urn_limit
+from pymc_postbayes._numerics.trend import Trend
 from pymc_postbayes.predictives.base import Future, Population
 from pymc_postbayes.predictives.column import paired
-from pymc_postbayes.predictives.copula_conditional import Neighbours
+from pymc_postbayes.predictives.copula_conditional import MOST_PLACES, Neighbours
 from pymc_postbayes.predictives.curves import CurveFit
 from pymc_postbayes.predictives.ordering import Rows
 
 
-def learn(data: Rows, labels: Array, places: Places, rho: float) -> tuple[list[tuple], float]:
+def starting_chances(logits: Array) -> Array:
+    return special.expit(logits).clip(copula.CLASS_FLOOR, 1 - copula.CLASS_FLOOR)
+
+
+def learn(
+    data: Rows, labels: Array, initial: Array, places: Places, rho: float
+) -> tuple[list[tuple], float]:
     """Each order's labels, one-step chances and places; and the mean summed log score."""
     passes, totals = [], []
     for order in data.orders():
         here, seen, rate = places.take(order), np.empty(len(order)), copula.rates(1, len(order))
-        chances = np.full(len(order), 0.5)
+        chances = initial[order]
         copula.recurse_classes(chances, here, labels[order], seen, here, rate, rho, True)
         passes.append((labels[order], seen, here, rate))
         totals.append(np.log(np.where(labels[order] > 0, seen, 1 - seen)).sum())
@@ -45,6 +53,7 @@ class ClassFit(CurveFit):
 
     prequential: float
     classes: Array
+    trend: Trend
     passes: list[tuple]
     rho: float
     neighbours: Neighbours
@@ -65,8 +74,9 @@ class ClassFit(CurveFit):
 
     def probability(self, covariates: Any) -> Array:
         """The chance of the larger class at each row of ``covariates``."""
-        points = self.neighbours.places(self.covariates.as_rows("covariates", covariates))
-        chances = np.full((len(self.passes), len(points.offsets)), 0.5)
+        rows = self.covariates.as_rows("covariates", covariates)
+        points = self.neighbours.places(rows)
+        chances = np.tile(starting_chances(self.trend(rows)), (len(self.passes), 1))
         for row, steps in zip(chances, self.passes, strict=True):
             copula.recurse_classes(row, points, *steps, self.rho, False)
         return chances.mean(axis=0)
@@ -93,8 +103,9 @@ class ClassFit(CurveFit):
     def _simulate(
         self, rng: np.random.Generator, draws: int, last: float, kept: int, limit: bool, jax: bool
     ) -> Future:
-        initial, near = self._everywhere
-        _, first, owners = self.neighbours.distinct
+        if kept or limit:
+            self.neighbours.every_place()
+        initial, near, first, owners = self._everywhere
         schedule = Schedule.between(len(self.data), last, kept, COARSE)
         rows = urn(len(self.data), draws, len(schedule.rate), rng)
         labels = rng.random(rows.shape)
@@ -118,8 +129,14 @@ class ClassFit(CurveFit):
         )
 
     @cached_property
-    def _everywhere(self) -> tuple[Array, Array]:
-        """Chances at the distinct rows and then at ``at``, and those rows' similarity to all."""
-        places = np.vstack([self.neighbours.every_place(), self.at])
-        near = self.neighbours.similarity(places)[:, self.neighbours.distinct[1]]
-        return self.probability(places), np.ascontiguousarray(near.T)
+    def _everywhere(self) -> tuple[Array, Array, np.ndarray, np.ndarray]:
+        """Chances at the distinct rows and then at ``at``, and those rows' similarity to all.
+
+        Of too many distinct rows, an even selection stands for the rest. The last two items are
+        the first row number of each one kept, and which of them stands for each row.
+        """
+        distinct, first, owners = self.neighbours.distinct
+        stride = -(-len(distinct) // MOST_PLACES)
+        places, first = np.vstack([distinct[::stride], self.at]), first[::stride]
+        near = self.neighbours.similarity(places, first)
+        return self.probability(places), np.ascontiguousarray(near.T), first, owners // stride

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from pymc_postbayes._data import Array
 from pymc_postbayes._numerics import copula
@@ -11,6 +13,7 @@ from pymc_postbayes._numerics.copula import Places
 from pymc_postbayes.predictives.covariates import Covariates
 
 MOST_PLACES = 2000
+_REACH = 0.5  # in sds: so near to a row is near enough, however dense the rows are elsewhere
 _RETAINED = 0.2  # the largest share of a conditional law that may still be its start
 
 
@@ -39,7 +42,19 @@ class Neighbours:
         return np.unique(self.covariates.table, axis=0, return_index=True, return_inverse=True)
 
     def supported(self, rows: Array) -> np.ndarray:
-        """Whether the data have replaced most of the start at each of these rows."""
+        """Whether each row has data nearby, and they have replaced most of the start there."""
+        return self._near_data(rows) & self._learnt(rows)
+
+    def _near_data(self, rows: Array) -> np.ndarray:
+        scores = self.covariates.scores(self.covariates.table)
+        if scores.shape[1] == 0:
+            return np.ones(len(rows), bool)
+        tree = KDTree(scores)
+        gaps = tree.query(scores[:: 1 + len(scores) // 300], [2])[0]
+        reach = max(_REACH, 1.5 * float(np.quantile(gaps, 0.95)))
+        return tree.query(self.covariates.scores(rows))[0] <= reach
+
+    def _learnt(self, rows: Array) -> np.ndarray:
         similarity = self.places(rows).similarity(self.observed)
         rate, rng = copula.rates(1, similarity.shape[1]), np.random.default_rng(0)
         weights = (
@@ -48,16 +63,18 @@ class Neighbours:
         )
         return np.mean([np.prod(1 - weight, axis=1) for weight in weights], axis=0) < _RETAINED
 
-    def similarity(self, rows: Array) -> Array:
-        """The kernel of future steps, (rows, observed rows)."""
-        if len(self.rho) == 0:
+    def similarity(self, rows: Array, among: Any = slice(None)) -> Array:
+        """The kernel of future steps, from ``rows`` to the observed ones, or those ``among``."""
+        count = len(self.rho)
+        if count == 0:
             return np.ones((len(rows), len(self.covariates.table) if self.covariates.count else 1))
-        # A bandwidth near zero would make it certain that a covariate has no effect.
-        rho = np.maximum(self.rho, self.widened * np.sqrt(0.4 / len(self.rho)))
-        here, there = (
-            Places.of(self.covariates.scores(r), rho) for r in (rows, self.covariates.table)
+        # A bandwidth near zero would make it certain that a covariate has no further effect. The
+        # least one leaves a prediction about as uncertain as a linear regression would.
+        rho = np.maximum(self.rho, self.widened * np.sqrt(min(0.4, np.log1p(count) / count)))
+        here = Places.of(self.covariates.scores(rows), rho)
+        similarity = here.similarity(
+            Places.of(self.covariates.scores(self.covariates.table[among]), rho)
         )
-        similarity = here.similarity(there)
         if self.widened:
             similarity /= similarity.mean(axis=1, keepdims=True).clip(1e-300, 1)
         return similarity

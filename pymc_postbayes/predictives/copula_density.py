@@ -10,6 +10,7 @@ from pymc_postbayes._data import Array
 from pymc_postbayes._numerics import copula_blocks
 from pymc_postbayes._numerics.margin import Start
 from pymc_postbayes._numerics.schedule import COARSE, FINE, Schedule, urn, urn_limit
+from pymc_postbayes._numerics.trend import Trend
 from pymc_postbayes.predictives.base import Future, Population
 from pymc_postbayes.predictives.column import (
     TAIL,
@@ -39,7 +40,8 @@ class DensityFit(ColumnFit):
     """
 
     prequential: float
-    start: Start
+    trend: Trend
+    start: Start  # of the response less its trend
     scores: Array
     recursion: Literal | Tabulated
     neighbours: Neighbours
@@ -63,14 +65,19 @@ class DensityFit(ColumnFit):
     def grid(self) -> Array:
         if self.asked_grid is not None:
             return as_grid(self.asked_grid)
-        ends = self._quantiles(self._at_nodes, np.tile([-TAIL, TAIL], (len(self.at), 1)))
-        grid = self.start.between(ends.min(), ends.max(), 120 if self.covariates.count else 200)
+        probits = np.tile(np.linspace(-TAIL, TAIL, 120), (len(self.at), 1))
+        pooled = np.sort(self._quantiles(self._at_nodes, self.at, probits), axis=None)
+        if self.covariates.count:
+            grid = np.unique(np.append(pooled[:: len(self.at)], pooled[-1]))
+        else:
+            grid = self.start.between(pooled[0], pooled[-1], 200)
         if self.lattice is not None:
             return lattice_grid(self.lattice, grid)
 
         def curves(values: Array) -> tuple[Array, Array]:
-            states = self._states(self.start.scores(values), self.at)
-            return states[:, 2] * np.exp(self.start.logpdf(values)), states[:, 0]
+            residuals = self._residuals(values)
+            states = self._states(self.start.scores(residuals), self.at)
+            return states[:, 2] * np.exp(self.start.logpdf(residuals)), states[:, 0]
 
         return resolved(grid, curves)
 
@@ -96,14 +103,17 @@ class DensityFit(ColumnFit):
             initial = np.concatenate([self._at_nodes, initial], axis=-1)
         states, positions = self._continue(initial, self._near, 0 if conditional else kept, *steps)
         on_grid = states[..., -len(points) :] if conditional else states[:, 0, :, -len(points) :]
-        density = on_grid[..., 2, :] * np.exp(self.start.logpdf(points))
+        density = on_grid[..., 2, :] * np.exp(self.start.logpdf(self._residuals(points)))
         curves = self._curves(density, on_grid[..., 0, :])
         if not conditional:
-            values = self._values(np.interp(positions, np.arange(len(self._nodes)), self._nodes))
+            values = self._values(
+                np.interp(positions, np.arange(len(self._nodes)), self._nodes), 0.0
+            )
             population = self._limit(states) if limit else None
             return Future(curves, values, rows[:, :kept], population)
 
-        means = self._values(self._scores(states, np.tile(atoms(1)[0], (len(self.at), 1))))
+        scores = self._scores(states, np.tile(atoms(1)[0], (len(self.at), 1)))
+        means = self._values(scores, self.trend(self.at)[:, None])
         curves["regression"] = means @ atoms(1)[1]
         if not everywhere:
             return Future(curves, positions, rows[:, :0], None)
@@ -111,7 +121,7 @@ class DensityFit(ColumnFit):
 
     def _limit(self, states: Array) -> Population:
         probits, weights = atoms(len(self.data))
-        values = self._values(self._scores(states, probits[None]))[:, 0]
+        values = self._values(self._scores(states, probits[None]), 0.0)[:, 0]
         return Population(np.broadcast_to(weights, values.shape), values)
 
     def _population(
@@ -120,11 +130,17 @@ class DensityFit(ColumnFit):
         """Follow the conditional law at every distinct row of covariates, on the same steps."""
         nodes, initial, near = self._everywhere
         states, positions = self._continue(initial, near, kept, rows, *steps)
-        imputed = self._values(np.interp(positions, np.arange(len(nodes)), nodes))
+        trend = self.trend(self.covariates.table)
+        imputed = self._values(
+            np.interp(positions, np.arange(len(nodes)), nodes), trend[rows[:, :kept]]
+        )
         if not limit:
             return imputed, rows[:, :kept], None
         probits = place_atoms(len(initial))
-        values = self._values(copula_blocks.quantiles(states, nodes, probits))
+        values = self._values(
+            copula_blocks.quantiles(states, nodes, probits),
+            trend[self.neighbours.distinct[1], None],
+        )
         shares = self.neighbours.shares(urn_limit(len(self.data), rows, rng))
         count = probits.shape[1]
         population = Population(
@@ -165,28 +181,34 @@ class DensityFit(ColumnFit):
         return states, positions
 
     def _law(self, values: Array, rows: Array) -> tuple[Array, Array]:
+        values = values - self.trend(rows)
         scores = self.start.scores(values)[:, None]
         lower, _, ratio = self.recursion.state(scores, self.neighbours.places(rows))[0]
         return np.log(ratio) + self.start.logpdf(values), lower.clip(0, 1)
 
     def _draw(self, rng: np.random.Generator, size: int, rows: Array) -> Array:
         probits = rng.standard_normal((len(rows), size))
-        return self._quantiles(self._states(self._nodes, rows), probits).T
+        return self._quantiles(self._states(self._nodes, rows), rows, probits).T
 
     def _states(self, scores: Array, rows: Array) -> Array:
-        """The fitted law at the same scores for each row of covariates: (rows, 3, points)."""
-        places = self.neighbours.places(rows).take(np.arange(len(rows)).repeat(len(scores)))
-        state = self.recursion.state(np.tile(scores, len(rows))[:, None], places)
+        """The fitted law, (rows, 3, points), at scores for each row of covariates or for all."""
+        scores = np.broadcast_to(scores, (len(rows), scores.shape[-1]))
+        places = self.neighbours.places(rows).take(np.arange(len(rows)).repeat(scores.shape[1]))
+        state = self.recursion.state(scores.reshape(-1, 1), places)
         return np.ascontiguousarray(state.reshape(3, len(rows), -1).swapaxes(0, 1))
 
     def _scores(self, states: Array, probits: Array) -> Array:
         return copula_blocks.quantiles(states, self._nodes, probits)
 
-    def _quantiles(self, states: Array, probits: Array) -> Array:
-        return self.start.values(self._scores(states[None], probits)[0])
+    def _quantiles(self, states: Array, rows: Array, probits: Array) -> Array:
+        return self.start.values(self._scores(states[None], probits)[0]) + self.trend(rows)[:, None]
 
-    def _values(self, scores: Array) -> Array:
-        return self._rounded(self.start.values(scores))
+    def _values(self, scores: Array, trend: Array | float) -> Array:
+        return self._rounded(self.start.values(scores) + trend)
+
+    def _residuals(self, values: Array) -> Array:
+        """The values less the trend at each of ``at``."""
+        return values - self.trend(self.at)[:, None]
 
     @cached_property
     def _nodes(self) -> Array:
@@ -198,7 +220,7 @@ class DensityFit(ColumnFit):
 
     @cached_property
     def _at_points(self) -> Array:
-        return self._states(self.start.scores(self._points(self.grid)), self.at)
+        return self._states(self.start.scores(self._residuals(self._points(self.grid))), self.at)
 
     @cached_property
     def _near(self) -> Array:

@@ -13,11 +13,32 @@ from pymc_postbayes._numerics import copula
 from pymc_postbayes._numerics.copula import Places
 from pymc_postbayes._numerics.margin import Start
 from pymc_postbayes._numerics.schedule import COARSE, Schedule
+from pymc_postbayes._numerics.trend import Trend
 from pymc_postbayes.predictives.base import Future, Population
 from pymc_postbayes.predictives.copula_recursion import Literal
 from pymc_postbayes.predictives.curves import CurveFit
 
 MOST_POPULATION_COLUMNS = 4
+
+
+def decorrelated(scores: Array) -> tuple[Array, Array, Array]:
+    """Take from each column its trend in those before it, and standardise what is left.
+
+    Returns the triangular matrix that does so, the rows' own left-out results, and what each row
+    gains in log density from starting there.
+    """
+    mixing, residuals, cost = np.eye(scores.shape[1]), scores.copy(), 0.0
+    for k in range(1, len(mixing)):
+        trend, left_out = Trend.fit(scores[:, :k], scores[:, k])
+        mixing[k, :k], cost = -trend.slopes, cost + trend.cost
+        residuals[:, k] -= left_out - trend(np.zeros(k))
+    scales = np.append(1, np.sqrt(np.mean(residuals[:, 1:] ** 2, axis=0)))
+    mixing, residuals = mixing / scales[:, None], residuals / scales
+    return mixing, residuals, _gains(mixing, scores, residuals) - cost / len(scores)
+
+
+def _gains(mixing: Array, scores: Array, mixed: Array) -> Array:
+    return (scores**2 - mixed**2).sum(axis=1) / 2 + np.log(np.diag(mixing)).sum()
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +55,7 @@ class JointFit(CurveFit):
 
     prequential: float
     starts: list[Start]
+    mixing: Array  # turns the columns' own scores into those that the recursion starts from
     recursion: Literal
     future_rho: Array
     asked_grid: Any
@@ -50,10 +72,11 @@ class JointFit(CurveFit):
         if len(self.starts) > 2:
             distinct = np.unique(self.data.values, axis=0)
             return distinct[:: -(-len(distinct) // 200)]
-        scores = self._scores(self.data.values)
+        scores = self._margins(self.data.values)
         ends = np.minimum(scores.min(axis=0) - 1, -4), np.maximum(scores.max(axis=0) + 1, 4)
-        mesh = np.meshgrid(*np.linspace(*ends, 32).T, indexing="ij")
-        return self._values(np.stack(mesh, axis=-1).reshape(-1, 2))
+        steps = np.linspace(*ends, 32).T
+        axes = [start.values(scores) for start, scores in zip(self.starts, steps, strict=True)]
+        return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 2)
 
     @cached_property
     def axes(self) -> tuple[dict[str, tuple[str, ...]], dict[str, Array]]:
@@ -163,11 +186,16 @@ class JointFit(CurveFit):
     def _state(self, scores: Array) -> Array:
         return self.recursion.state(scores, Places.nowhere(len(scores)))
 
-    def _scores(self, rows: Array) -> Array:
+    def _margins(self, rows: Array) -> Array:
         return np.stack([s.scores(c) for s, c in zip(self.starts, rows.T, strict=True)], axis=1)
 
+    def _scores(self, rows: Array) -> Array:
+        return self._margins(rows) @ self.mixing.T
+
     def _values(self, scores: Array) -> Array:
-        return np.stack([s.values(c) for s, c in zip(self.starts, scores.T, strict=True)], axis=1)
+        columns = np.linalg.solve(self.mixing, scores.T)
+        return np.stack([s.values(c) for s, c in zip(self.starts, columns, strict=True)], axis=1)
 
     def _start_logpdf(self, rows: Array) -> Array:
-        return np.sum([s.logpdf(c) for s, c in zip(self.starts, rows.T, strict=True)], axis=0)
+        apart = np.sum([s.logpdf(c) for s, c in zip(self.starts, rows.T, strict=True)], axis=0)
+        return apart + _gains(self.mixing, self._margins(rows), self._scores(rows))

@@ -33,8 +33,8 @@ class NewtonMixture:
     kernel : {"normal", "poisson"}, optional
         By default Poisson for counts that are at least as spread out as a Poisson's, else Normal.
     scale : float, optional
-        The Normal kernel's sd, in the data's units. By default it maximises the prequential
-        score, up to half of the data's spread.
+        The Normal kernel's sd, in the data's units. The default is half of the data's spread or,
+        where a narrower one has a better prequential score, a little under the best.
     grid : array_like, optional
         The values at which to keep the curves.
     permutations : int or array_like, default 10
@@ -87,22 +87,27 @@ class NewtonMixture:
             kernel = Normal(values, self.scale)
         else:
             values, lattice = unrounded(values, "NewtonMixture")
-            some = list(islice(data.orders(), 2 + 10_000 // len(data)))
-            widest = 0.5 * min(values.std(), 1.5 * robust_sd(values))
-            kernel, score = Normal(values, widest), -np.inf
-            # Narrow the kernel until the score has fallen well below its best.
-            for scale in widest * 0.8 ** np.arange(20):
-                candidate = Normal(values, scale)
-                found = _learn(candidate, values, some)[1]
-                if found > score:
-                    kernel, score = candidate, found
-                if found < score - 10 or len(candidate.means) > MOST_ATOMS / 5:
-                    break
+            kernel = Normal(values, _best_scale(values, data))
         masses, score = _learn(kernel, values, data.orders())
         if isinstance(kernel, Poisson):
             lattice = Lattice(0.0, 1.0, True)
         given = Covariates.of(data.covariates)
         return MixtureFit(data, given, lattice, score, kernel, masses, self.grid)
+
+
+def _best_scale(values: Array, data: Rows) -> float:
+    """The Normal kernel's sd: the best by the prequential score, narrowed as the rows grow."""
+    some = list(islice(data.orders(), 2 + 10_000 // len(data)))
+    scales = 0.5 * min(values.std(), 1.5 * robust_sd(values)) * 0.8 ** np.arange(20)
+    scores: list[float] = []
+    for scale in scales:
+        kernel = Normal(values, scale)
+        scores.append(_learn(kernel, values, some)[1])
+        if scores[-1] < max(scores) - 10 or len(kernel.means) > MOST_ATOMS / 5:
+            break
+    best = int(np.argmax(scores))
+    # The best predictor blurs sharp features by more than the posterior allows for.
+    return float(scales[best] * (np.clip((100 / len(data)) ** (1 / 6), 0.3, 1) if best else 1))
 
 
 def _learn(kernel: Kernel, values: Array, orders: Any) -> tuple[Array, float]:

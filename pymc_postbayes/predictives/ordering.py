@@ -17,9 +17,9 @@ def as_permutations(permutations: Any) -> int | tuple[tuple[int, ...], ...]:
     table = np.asarray(permutations)
     if table.dtype.kind in "iu" and table.ndim == 0 and table >= 0:
         return int(table)
-    if table.dtype.kind in "iu" and table.ndim == 2 and table.size:
-        if (np.sort(table) == np.arange(table.shape[1])).all():
-            return tuple(map(tuple, table.tolist()))
+    is_table = table.dtype.kind in "iu" and table.ndim == 2 and table.size
+    if is_table and (np.sort(table) == np.arange(table.shape[1])).all():
+        return tuple(map(tuple, table.tolist()))
     raise ValueError(
         "`permutations` must be a number of random orders (0 keeps the data's own), or a table "
         "in which each row lists every row number once."
@@ -91,8 +91,7 @@ class Rows:
         elif self.permutations == 0:
             yield np.arange(len(self))
         else:
-            rng = np.random.default_rng(0)
-            yield from (rng.permutation(len(self)) for _ in range(self.permutations))
+            yield from _balanced_orders(len(self), self.permutations)
 
     def require(self, least: int, who: str) -> None:
         if len(self) < least:
@@ -100,6 +99,20 @@ class Rows:
                 f"{who} needs at least {least} rows here, and 'observed' has {len(self)}. Use "
                 "BayesianBootstrap, or a model."
             )
+
+
+def _balanced_orders(n: int, count: int) -> Iterator[np.ndarray]:
+    """Random orders of sorted rows which, ten together, take a row from each tenth at each step.
+
+    Each is uniformly random, but the marks that their first rows leave on a fit cancel.
+    """
+    rng, group = np.random.default_rng(0), min(count, 10)
+    strata = np.array_split(np.arange(n), group)
+    for k in range(count):
+        if k % group == 0:
+            ranks = rng.permutation(n)
+        shuffled = np.concatenate([rng.permutation(stratum) for stratum in strata])
+        yield shuffled[(ranks + k * n // group) % n]
 
 
 def unrounded(values: Array, who: str) -> tuple[Array, Lattice | None]:
