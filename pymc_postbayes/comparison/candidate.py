@@ -13,12 +13,12 @@ from pymc_postbayes.comparison.predictions import Predictor
 from pymc_postbayes.comparison.refits import Method, Refit
 from pymc_postbayes.comparison.scores import ELPD, EVENNESS, Forecast
 from pymc_postbayes.generalized.fitted import Fitted
-from pymc_postbayes.generalized.importance import Proposal, adapt, smoothed_weights
+from pymc_postbayes.generalized.importance import Proposal, adapt, effective_share, smoothed_weights
 
 _CELLS_IN_MEMORY = 2.5e7  # draws times rows, in each of three arrays
 _CELLS_IN_CACHE = 2**16
 _FAR_ROWS = 5  # the most rows whose density is integrated afresh
-_FAR_SHARE = 0.05
+_FAR_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ class ModelCandidate(Candidate):
             return scores
         log_weights, doubtful = found
         seen = [x.copy() for x in scores.rows]
-        evenness = np.ones(units.count)  # of the terms of the log score's average
+        evenness = np.ones(units.count)  # of the weights, or of the terms of the log score
         for k, name in enumerate(self.data):
             labels = units.labels[k]
             predictor = self.predictors[name]
@@ -140,6 +140,7 @@ class ModelCandidate(Candidate):
                     rows = block[at]
                     weights, reliable = smoothed_weights(by_unit.take(places[at], axis=1).T.copy())
                     doubtful[labels[rows[~reliable]]] = True
+                    np.fmin.at(evenness, labels[rows], effective_share(weights))
                     scores.rows[k][rows] = forecast.score(plan.ci_prob, weights)
                     seen[k][rows] = forecast.score(plan.ci_prob)
             np.fmin.at(evenness, labels, scores.rows[k][:, EVENNESS])
@@ -210,7 +211,7 @@ def _score_refit(
     ]
     table = np.concatenate([np.zeros((0, 4)), *parts])
     for i in np.argsort(table[:, EVENNESS])[: _FAR_ROWS if refit.log_density else 0]:
-        uneven = table[i, EVENNESS] < 4 * _FAR_SHARE
+        uneven = table[i, EVENNESS] < _FAR_SHARE
         if uneven and (far := _far_density(predictor, refit, rows[i], rng)) is not None:
             table[i, ELPD] = far
     return table

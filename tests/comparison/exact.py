@@ -54,7 +54,7 @@ class Grid:
         return as_chains({"mu": self.mu[at], "sigma": self.sigma[at]}, model)
 
     def elpd(self, value, masses):
-        return special.logsumexp(-log_loss(value, self.mu, self.sigma), b=masses)
+        return np.log(masses @ stats.norm.pdf(value, self.mu, self.sigma))
 
     def crps(self, value, masses):
         """The integral of (F - step)**2, for the mixture's CDF F."""
