@@ -1,0 +1,90 @@
+"""A model as the subject of resampling."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pymc as pm
+
+from pymc_postbayes._data import Sample
+from pymc_postbayes._model import Parameters
+from pymc_postbayes.generalized.rewrite import reweighted
+from pymc_postbayes.generalized.terms import Term, by_name, read_terms
+from pymc_postbayes.martingale.estimator import Estimator
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A model's parameters, terms and rows.
+
+    Attributes
+    ----------
+    estimator
+        What minimises the loss on a population; None where the predictive has no need of that.
+    model, weights
+        As the user gave them.
+    """
+
+    model: pm.Model
+    weights: Any
+    parameters: Parameters
+    terms: Sequence[Term]
+    data: Sample
+    estimator: Estimator | None
+    attrs: Mapping[str, Any]
+
+    @classmethod
+    def of(
+        cls,
+        model: pm.Model,
+        predictive: Any,
+        *,
+        limit_only: bool = True,
+        covariates: Any = None,
+        loss: Any = None,
+        prior: Any = "auto",
+        weights: Any = None,
+        importance: Any = None,
+        groups: Any = None,
+        backend: str | None = None,
+    ) -> "Subject":
+        """Read ``model``, and fit it unless the predictive has the limit without a minimiser."""
+        if limit_only and getattr(predictive, "samples_model", False):
+            terms = read_terms(with_weights(model, weights), loss)
+            if not terms:
+                raise ValueError("The model has no observed variable, so nothing to resample.")
+            return cls(model, weights, Parameters(model), terms, terms[0].data, None, {"prior": 1})
+        if not hasattr(predictive, "resampler"):
+            _check_imputable(predictive, read_terms(model), covariates)
+        fit = Estimator(
+            model,
+            loss=loss,
+            prior=prior,
+            weights=weights,
+            importance=importance,
+            groups=groups,
+            backend=backend,
+        )
+        return cls(model, weights, fit.parameters, fit.terms, fit.data, fit, fit.attrs)
+
+
+def with_weights(model: pm.Model, weights: Any) -> pm.Model:
+    """The model with these frequencies, one array or a dict by observed variable."""
+    if weights is None:
+        return model
+    return reweighted(model, by_name(weights, [rv.name for rv in model.observed_RVs], "weights"))
+
+
+def _check_imputable(predictive: Any, terms: Sequence[Term], covariates: Any) -> None:
+    """Refuse a model whose rows cannot be replaced by a model-free predictive's new values."""
+    name = type(predictive).__name__
+    if len(terms) != 1 or (law := terms[0].law) is None:
+        raise ValueError(
+            f"{name} imputes new values, so the model needs exactly one observed variable and no "
+            "LossPotential. Use BayesianBootstrap."
+        )
+    if covariates is None and not law.identical:
+        raise ValueError(
+            f"Each row of {terms[0].name!r} has a distribution of its own, and {name} would "
+            "ignore that. Pass the model's predictors as `covariates`, or use BayesianBootstrap."
+        )
