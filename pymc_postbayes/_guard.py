@@ -42,8 +42,3 @@ def _is_not_bayes(result: Any, model: pm.Model | None) -> bool:
         and f"{rv.name}_settings" not in model.named_vars
         for rv in model.observed_RVs
     )
-
-
-def guard(result: Any) -> Any:
-    install()
-    return result

@@ -66,4 +66,6 @@ if __name__ == "__main__":
     gaps = table["bound"] - table["empirical_risk"]
     print(f"Failures: {(table['bound'] < table['risk']).sum()} of {len(table)}")
     print(f"Bound less empirical risk: mean {gaps.mean():.3f}, most {gaps.max():.3f}")
-    print(f"KL less the exact one: {(table['kl'] - table['exact_kl']).describe().round(3).to_dict()}")
+    print(
+        f"KL less the exact one: {(table['kl'] - table['exact_kl']).describe().round(3).to_dict()}"
+    )

@@ -38,7 +38,9 @@ def linear():
 def logistic():
     women, columns = data("MASS", "Pima.tr"), ["npreg", "glu", "bp", "bmi", "ped", "age"]
     pm.modelcontext(None).add_coord("column", columns)
-    logit = pm.Normal("intercept", 0, 2) + standard(women[columns]) @ pm.Normal("beta", dims="column")
+    logit = pm.Normal("intercept", 0, 2) + standard(women[columns]) @ pm.Normal(
+        "beta", dims="column"
+    )
     p = pm.Deterministic("p", pm.math.sigmoid(logit))
     pm.Bernoulli("diabetic", p, observed=women.type == "Yes")
 

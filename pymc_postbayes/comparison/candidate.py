@@ -95,11 +95,6 @@ class ModelCandidate(Candidate):
             for term in target.terms
             if term.template is not None and (names is None or term.name in names)
         }
-        if not self.predictors:
-            raise ValueError(
-                "The model has no observed variable, so it predicts nothing. A LossPotential or "
-                "pm.Potential has no distribution: write it as pb.Generalized or pm.CustomDist."
-            )
         self.data = {name: x.data for name, x in sorted(self.predictors.items())}
         self.size = target.parameters.size
         self.has_density = all(x.has_density for x in self.predictors.values())
@@ -119,7 +114,9 @@ class ModelCandidate(Candidate):
             own.get(term.name) or (np.zeros(len(w), int), np.zeros(len(w)))
             for term, w in zip(self.fitted.target.terms, self.fitted.target.weights, strict=True)
         ]
-        return Units([labels for labels, _ in pairs], [amounts for _, amounts in pairs], units.count)
+        return Units(
+            [labels for labels, _ in pairs], [amounts for _, amounts in pairs], units.count
+        )
 
     def reweight(self, units: Units, plan: Plan) -> Scores:
         self._check_separable()

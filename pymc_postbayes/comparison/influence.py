@@ -31,10 +31,10 @@ class Influence:
 
 
 def influence(candidate: ModelCandidate, name: str) -> Influence:
-    """The influence of the rows of one observed variable."""
-    target, predictor = candidate.fitted.target, candidate.predictors[name]
+    """The influence of the rows of one observed variable or ``LossPotential``."""
+    target, predictor = candidate.fitted.target, candidate.predictors.get(name)
     k = [term.name for term in target.terms].index(name)
-    weights, count = predictor.data.weights, len(predictor.data.weights)
+    weights, count = target.weights[k], len(target.weights[k])
     thetas = candidate.fitted.thinned(int(np.clip(_CELLS / count, 50, 2000)))
     with np.errstate(all="ignore"):
         pull = np.concatenate([rows for _, rows in target.rows(k, thetas)]).std(axis=0)
@@ -45,7 +45,7 @@ def influence(candidate: ModelCandidate, name: str) -> Influence:
             units = Units(labels, amounts, count)
             if tilt := by_shift(target, thetas, units, prior=candidate.method.prior):
                 shift = tilt[0](np.arange(count)).std(axis=0)
-        if predictor.has_density:
+        if predictor and predictor.has_density:
             ratio = pull / predictor.log_densities(thetas, slice(None)).std(axis=0)
             known = np.isfinite(ratio) & (weights > 0)
             if known.any():

@@ -1,6 +1,7 @@
 """A martingale posterior without a model, which forecasts by its own predictive."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from pymc_postbayes.comparison.omission import Units
 from pymc_postbayes.comparison.refits import quiet
 from pymc_postbayes.comparison.scores import ELPD, Forecast
 from pymc_postbayes.predictives.bootstrap import BayesianBootstrap
+from pymc_postbayes.predictives.stepwise import fit_predictive
 
 
 class FreeCandidate(Candidate):
@@ -24,7 +26,17 @@ class FreeCandidate(Candidate):
         self.rows = Sample.of("observed", options["observed"], options.get("weights"))
         self.covariates, self.importance = options.get("covariates"), options.get("importance")
         self.data = {"observed": self.rows}
-        self.has_density = not isinstance(self.predictive, BayesianBootstrap)
+        if isinstance(self.predictive, BayesianBootstrap):  # whose rows ignore their covariates
+            self.covariates = None
+
+    @cached_property
+    def has_density(self) -> bool:  # type: ignore[override]
+        atoms = isinstance(self.predictive, BayesianBootstrap)
+        return not atoms and hasattr(self._whole, "logpdf")
+
+    @cached_property
+    def _whole(self) -> Any:
+        return self._fit(self.rows.weights)
 
     def refit(self, units: Units, fold: np.ndarray, plan: Plan) -> list[Array]:
         [weights], rows = units.remaining([self.rows.weights], fold), units.rows(0, fold)
@@ -45,24 +57,24 @@ class FreeCandidate(Candidate):
             covariates is not None and len(covariates) != len(held_out.values)
         ):
             raise ValueError("`test` must have the data's columns, and covariates for each row.")
-        scores = self._score(self._fit(self.rows.weights), held_out.values, covariates, plan)
+        scores = self._score(self._whole, held_out.values, covariates, plan)
         return {"observed": held_out}, Scores([scores])
 
     def simulate(self, name: str, plan: Plan) -> Array:
-        return self._draw(self._fit(self.rows.weights), len(self.rows.values), self.covariates, plan)
+        return self._draw(self._whole, len(self.rows.values), self.covariates, plan)
 
     def _fit(self, weights: Array) -> Any:
         kept = weights > 0
         if self.importance is not None:
             weights = weights * self.importance
         covariates = None if self.covariates is None else self.covariates[kept]
-        frequencies = {} if np.all(weights[kept] == 1) else {"weights": weights[kept]}
+        rows = Sample(self.rows.values[kept], weights[kept])
         with quiet():
-            return self.predictive.fit(self.rows.values[kept], covariates, **frequencies)
+            return fit_predictive(self.predictive, rows, covariates)
 
     def _draw(self, fitted: Any, rows: int, covariates: Array | None, plan: Plan) -> Array:
         """Of shape (draws, rows[, columns])."""
-        if covariates is not None and self.has_density:
+        if covariates is not None:
             return fitted.sample(plan.draws, covariates, random_seed=plan.seed)
         # Rows share one law, and each gets a stretch of one long sample of it.
         pool = np.asarray(fitted.sample(8 * plan.draws, random_seed=plan.seed), dtype=float)

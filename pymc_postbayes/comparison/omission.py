@@ -35,7 +35,9 @@ class Units:
     def sums(self, k: int) -> sparse.csr_array:
         """The matrix that adds term ``k``'s rows up by unit."""
         labels, amounts = self.labels[k], self.amounts[k]
-        return sparse.csr_array((amounts, (labels, np.arange(len(labels)))), (self.count, len(labels)))
+        return sparse.csr_array(
+            (amounts, (labels, np.arange(len(labels)))), (self.count, len(labels))
+        )
 
     def rows(self, k: int, chosen: np.ndarray) -> np.ndarray:
         """The rows of term ``k`` that go with the ``chosen`` units."""

@@ -131,8 +131,10 @@ def _replacements(model: pm.Model, test: Mapping[str, Any]) -> dict[Any, Any]:
             raise ValueError(f"`test` names {name!r}; the model has {[*holders, *observed]}.")
         holder, values = holders[name], np.asarray(given)
         values = as_values(f"test[{name!r}]", given).reshape(values.shape)
-        if values.ndim != holder.ndim or np.any(values.astype(holder.dtype) != values) and (
-            not holder.dtype.startswith("float")
+        if (
+            values.ndim != holder.ndim
+            or np.any(values.astype(holder.dtype) != values)
+            and (not holder.dtype.startswith("float"))
         ):
             raise ValueError(
                 f"test[{name!r}] must be like the model's: {holder.ndim}-d, of {holder.dtype}."

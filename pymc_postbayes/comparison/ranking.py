@@ -90,7 +90,9 @@ def compare(
     if test is not None and not (isinstance(test, Mapping) and test):
         raise ValueError("`test` must be a dict of held-out data, by pm.Data or observed name.")
     if test is not None and groups is not None:
-        raise ValueError("`groups` says what to leave out, and `test` leaves nothing out. Pass one.")
+        raise ValueError(
+            "`groups` says what to leave out, and `test` leaves nothing out. Pass one."
+        )
     prob, seed = interval_probability(ci_prob), np.random.default_rng(random_seed).integers(2**62)
     check_workers(cores, executor)
     candidates = read_candidates(fits, model, var_names)
@@ -117,7 +119,9 @@ def compare(
                 scores[name].rows[k][units.rows(k, fold)] = table
         labels = np.concatenate(units.labels)
     else:
-        plan = Plan(draws_for(max((np.shape(x) or (1,))[0] for x in test.values())), prob, int(seed))
+        plan = Plan(
+            draws_for(max((np.shape(x) or (1,))[0] for x in test.values())), prob, int(seed)
+        )
         held_out = {}
         for name, candidate in candidates.items():
             held_out[name], scores[name] = candidate.test(test, plan)
@@ -125,8 +129,12 @@ def compare(
         data = next(iter(held_out.values()))
         labels = np.arange(sum(len(x.values) for x in data.values()))
     clustered = len(labels) > labels.max() + 1
-    scales = [float(np.mean(first.data[x].spread())) or 1.0 for x in data] if len(data) > 1 else [1.0]
-    table = _tabulate(scores, candidates, list(data.values()), scales, labels if clustered else None, score)
+    scales = (
+        [float(np.mean(first.data[x].spread())) or 1.0 for x in data] if len(data) > 1 else [1.0]
+    )
+    table = _tabulate(
+        scores, candidates, list(data.values()), scales, labels if clustered else None, score
+    )
     return table.assign(refits=pd.Series(refits))
 
 
@@ -167,7 +175,9 @@ def _tabulate(
     clusters = None if clusters is None else np.unique(clusters[present], return_inverse=True)[1]
 
     def joined(tables: Sequence[Array]) -> Array:
-        return np.concatenate([x / [s, 1, 1, 1] for x, s in zip(tables, scales, strict=True)])[present]
+        return np.concatenate([x / [s, 1, 1, 1] for x, s in zip(tables, scales, strict=True)])[
+            present
+        ]
 
     rows = {name: joined(x.rows) for name, x in scores.items()}
     with np.errstate(invalid="ignore"):

@@ -16,9 +16,8 @@ from pymc_postbayes.comparison.omission import Units
 from pymc_postbayes.comparison.refits import MarkovChain, Martingale, Method, Variational
 from pymc_postbayes.generalized.fitted import read_fitted
 from pymc_postbayes.generalized.target import Target
-from pymc_postbayes.generalized.terms import by_name
+from pymc_postbayes.generalized.terms import by_name, data_variables
 from pymc_postbayes.martingale.record import recorded_options
-from pymc_postbayes.predictives.posterior import PosteriorPredictive
 
 
 def method_of(result: Any) -> str:
@@ -42,7 +41,7 @@ def model_of(name: str, fits: Any, model: Any) -> pm.Model:
 
 
 def read_candidates(
-    fits: Any, model: Any, var_names: str | Sequence[str] | None
+    fits: Any, model: Any, var_names: str | Sequence[str] | None, *, predicting: bool = True
 ) -> dict[str, Candidate]:
     """One candidate for each fit. Fits of different data are refused."""
     names = [var_names] if isinstance(var_names, str) else var_names
@@ -50,6 +49,11 @@ def read_candidates(
         name: _candidate(name, result, fits, model, names)
         for name, result in named_results(fits).items()
     }
+    if predicting and (mute := [name for name, c in candidates.items() if not c.data]):
+        raise ValueError(
+            f"{mute[0]!r} has no observed variable, so it predicts nothing. A LossPotential has "
+            "no distribution: write it as pb.Generalized, or leave the fit out."
+        )
     check_same_data({n: c.data for n, c in candidates.items()}, "was fitted to different data from")
     return candidates
 
@@ -62,7 +66,7 @@ def _candidate(
     if options.get("observed") is not None:
         return FreeCandidate(options)
     model = model_of(name, fits, model)
-    observed = [rv.name for rv in model.observed_RVs]
+    observed = [x.name for x in data_variables(model)]
     if unknown := [var for var in names or () if var not in observed]:
         raise ValueError(f"`var_names` has {unknown}, but {name!r} observes {observed}.")
     fitted = read_fitted(name, result, model, options.get("loss"))
@@ -77,7 +81,7 @@ def _candidate(
         weights = by_name(options.get("weights"), [term.name for term in terms], "weights")
         terms = [x.rebuilt(shift={}, frequencies=weights.get(x.name, x.frequencies)) for x in terms]
         fitted = replace(fitted, target=Target(fitted.target.parameters, terms))
-        simulates = isinstance(options["predictive"], PosteriorPredictive)
+        simulates = type(options["predictive"]).__name__ == "PosteriorPredictive"
         own_limit = all(options.get(key) is None for key in ("loss", "population"))
         if simulates and own_limit and not any(term.settings for term in terms):
             method = MarkovChain(fitted)  # by Doob's theorem
@@ -118,7 +122,9 @@ def shared_units(candidates: Mapping[str, Candidate], groups: Any) -> Units:
         labels = np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1])
         return Units(labels, [np.minimum(x.weights, 1) for x in data], sum(lengths))
     if not all(np.array_equal(codes[0], other) for other in codes):
-        raise ValueError("The fits resampled different groups. Pass those to leave out as `groups`.")
+        raise ValueError(
+            "The fits resampled different groups. Pass those to leave out as `groups`."
+        )
     return Units([codes[0]] * len(data), [x.weights for x in data], int(codes[0].max()) + 1)
 
 

@@ -96,7 +96,11 @@ def _needs_restoring(name: str, model: pm.Model, constants: Any) -> bool:
 
 def _check_values(name: str, stored: Any, current: dict[str, Any]) -> None:
     for key, graph in current.items():
-        if key in stored and not key.endswith("_settings") and not _same(stored[key], evaluate(graph)):
+        if (
+            key in stored
+            and not key.endswith("_settings")
+            and not _same(stored[key], evaluate(graph))
+        ):
             raise ValueError(
                 f"{name!r} was fitted to different data: its {key!r} is not the model's. Pass the "
                 "model that it came from, with any pm.set_data undone."

@@ -174,11 +174,23 @@ class Target:
     def _term(self, k: int, what: str) -> OverDraws:
         if (k, what) not in self._functions:
             term, vector = self.terms[k], self.parameters.vector
-            graph = term.adjusted(term.rows if what == "rows" else term.total)
+            graph = term.adjusted(_shares(term) if what == "rows" else term.total)
             graph = self.parameters.express(graph)
             outputs = with_gradient(graph, vector) if what == "gradient" else [stabilized(graph)]
             self._functions[k, what] = OverDraws(vector, outputs, term.tables, cells=cells(term))
         return self._functions[k, what]
+
+
+def _shares(term: Term) -> TensorVariable:
+    """The derivative of n D in each frequency, with the term that all rows share put back.
+
+    Doubling every frequency doubles n D, so by Euler's theorem the derivatives sum to it.
+    """
+    if term.additive:
+        return term.rows
+    present = np.flatnonzero(term.data.weights)
+    summed = (term.rows[present] * term.data.weights[present]).sum()
+    return term.rows + (term.total - summed) / np.float64(term.data.size)
 
 
 def cells(term: Term) -> int:

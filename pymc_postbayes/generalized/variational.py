@@ -67,7 +67,9 @@ class Renyi:
         powers = (1 - alpha) * log_prior
         value = -(special.logsumexp(powers) / (1 - alpha) + q.log_volume) / alpha
         shares = special.softmax(powers)[:, None]
-        return Slope(value, -np.where(shares > 0, shares * gradients, 0) / alpha, tempered, 1 / alpha)
+        return Slope(
+            value, -np.where(shares > 0, shares * gradients, 0) / alpha, tempered, 1 / alpha
+        )
 
 
 def sample_variational(

@@ -86,6 +86,8 @@ class Canvas:
         self._targets = self.collection.viz["plot"].values
         for panel, title in enumerate(titles):
             self.draw("title", panel, literal(title, self.backend), size=11)
+            if self.backend == "matplotlib":  # whose default ticks collide in a small panel
+                self._targets[panel].locator_params(nbins=round(1.5 * width))
 
     def draw(self, visual: str, panel: int, *args: Any, **style: Any) -> Any:
         """Call one of the backend's primitives on a panel.

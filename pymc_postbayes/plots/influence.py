@@ -8,9 +8,10 @@ import pymc as pm
 from arviz_plots import PlotCollection
 
 from pymc_postbayes.comparison.candidate import ModelCandidate
-from pymc_postbayes.comparison.influence import influence
+from pymc_postbayes.comparison.influence import Influence, influence
 from pymc_postbayes.comparison.reading import read_candidates
 from pymc_postbayes.plots.canvas import Canvas, fit_colors
+from pymc_postbayes.plots.posteriors import check_panel_count
 
 _MAX_POINTS = 3000  # for one fit in one panel
 _DISCOUNTED = 0.1
@@ -39,7 +40,7 @@ def plot_influence(
     model
         As in :func:`compare`.
     var_names
-        The observed variables to show; by default all.
+        The observed variables and loss potentials to show; by default all.
     annotate
         How many rows to name by their coordinates, at most, in each panel.
     backend, figure_kwargs
@@ -49,18 +50,23 @@ def plot_influence(
     -------
     arviz_plots.PlotCollection
     """
-    everyone = read_candidates(fits, model, var_names)
+    everyone = read_candidates(fits, model, var_names, predicting=False)
     candidates = {n: c for n, c in everyone.items() if isinstance(c, ModelCandidate)}
     if not candidates:
         raise ValueError("Influence is measured through a model's loss, and no fit has a model.")
-    first, colors = next(iter(candidates.values())), fit_colors(everyone)
+    colors, chosen = fit_colors(everyone), [var_names] if isinstance(var_names, str) else var_names
+    influences: dict[str, dict[str, Influence]] = {}  # by variable and fit
+    for name, candidate in candidates.items():
+        for term in candidate.fitted.target.terms:
+            if chosen is None or term.name in chosen:
+                influences.setdefault(term.name, {})[name] = influence(candidate, term.name)
     panels = []
-    for var in first.data:
-        found = {name: influence(candidate, var) for name, candidate in candidates.items()}
+    for var, found in influences.items():
         panels.append((var, "shift", {name: x.shift for name, x in found.items()}))
         if weights := {name: x.weight for name, x in found.items() if x.weight is not None}:
             panels.append((var, "weight", weights))
     titles = {"shift": "{}: influence", "weight": "{}: weight in the loss"}
+    check_panel_count(len(panels))
     canvas = Canvas(
         [titles[kind].format(var) for var, kind, _ in panels],
         backend=backend,
@@ -69,15 +75,18 @@ def plot_influence(
         figure_kwargs=figure_kwargs,
     )
     for panel, (var, kind, values) in enumerate(panels):
-        dim, labels = _row_labels(first.fitted.model, var, len(first.data[var].values))
         stacked = np.nan_to_num(list(values.values()), nan=float(kind == "weight"))
+        own_model = candidates[next(iter(values))].fitted.model
+        dim, labels = _row_labels(own_model, var, stacked.shape[1])
         extremity = stacked.max(axis=0) if kind == "shift" else -stacked.min(axis=0)
         order = np.argsort(-extremity, kind="stable")
         rest = order[_MAX_POINTS // 2 :]
-        drawn = np.union1d(order[: _MAX_POINTS // 2], np.sort(rest)[:: 1 + len(rest) * 2 // _MAX_POINTS])
+        drawn = np.union1d(
+            order[: _MAX_POINTS // 2], np.sort(rest)[:: 1 + len(rest) * 2 // _MAX_POINTS]
+        )
         for index, (name, own) in enumerate(values.items()):
             # Shrinking markers keep fits that agree from hiding each other.
-            size = (36 if len(drawn) < 200 else 10) * 0.5**index
+            size = (56 if len(drawn) < 200 else 16) * 0.12 ** (index / max(len(values) - 1, 2))
             canvas.draw("scatter", panel, drawn, own[drawn], color=colors[name], size=size, width=0)
         named = order[:annotate]
         if kind == "weight":
@@ -97,7 +106,8 @@ def _annotate(
     taken: list[tuple[int, float]] = []
     for row in rows:
         y = heights[row]
-        while any(abs(row - x) < 0.12 * len(heights) and abs(y - h) < 0.05 * top for x, h in taken):
+        width = 0.025 * (2 + len(str(labels[row]))) * len(heights)
+        while top > 0 and any(abs(row - x) < width and abs(y - h) < 0.05 * top for x, h in taken):
             y += 0.055 * top
         taken.append((row, y))
         side = "left" if row < len(heights) / 2 else "right"

@@ -78,15 +78,20 @@ def plot_sensitivity(
                 curves.setdefault(var, {}).setdefault(label, {})[name] = own * factors, band[..., i]
 
     few = sum(map(len, curves.values())) <= MAX_SCALARS
-    panels = {}
+    panels: dict[str, Mapping[str, Any]] = {}
     for var, by_label in curves.items():
         if few:
-            panels |= {element_name(var, label): [x] for label, x in by_label.items()}
+            panels |= {element_name(var, label): {label: x} for label, x in by_label.items()}
         else:
-            panels[var] = list(by_label.values())
+            panels[var] = by_label
     check_panel_count(len(panels))
     colors = fit_colors(results)
-    canvas = Canvas(list(panels), backend=backend, figure_kwargs=figure_kwargs)
+    canvas = Canvas(
+        list(panels),
+        backend=backend,
+        panel_size=None if few else (3.6, 3.2),
+        figure_kwargs=figure_kwargs,
+    )
     for panel, members in enumerate(panels.values()):
         _draw(canvas, panel, members, own_rates, colors)
     canvas.legend({name: colors[name] for name in own_rates})
@@ -122,12 +127,12 @@ def _bands(
 def _draw(
     canvas: Canvas,
     panel: int,
-    members: Sequence[Mapping[str, Any]],
+    members: Mapping[str, Mapping[str, Any]],
     own_rates: Mapping[str, float],
     colors: Mapping[str, str],
 ) -> None:
     alone = len(members) == 1
-    for member in members:
+    for member in members.values():
         for name, (rates, band) in member.items():
             x, color = np.log2(rates), colors[name]
             low, median, high = band.T
@@ -136,7 +141,22 @@ def _draw(
             canvas.draw("line", panel, x, median, color=color, width=1.8 if alone else 0.7)
     for name, own in own_rates.items():
         canvas.draw("vline", panel, np.log2(own), color=colors[name], linestyle=":", width=1)
-    spanned = np.log2(np.concatenate([rates for rates, _ in members[0].values()]))
+    spanned = np.log2(np.concatenate([rates for x in members.values() for rates, _ in x.values()]))
+    if not alone:
+        _name_curves(canvas, panel, members, spanned)
     ticks = np.linspace(spanned.min(), spanned.max(), 5)
     canvas.ticks(panel, ticks, [f"{2**tick:.3g}" for tick in ticks])
     canvas.label(panel, x="learning rate")
+
+
+def _name_curves(
+    canvas: Canvas, panel: int, members: Mapping[str, Mapping[str, Any]], x: np.ndarray
+) -> None:
+    """Write as many labels at the curves' ends as have room."""
+    bands = {label: next(iter(member.values()))[1] for label, member in members.items()}
+    room, last = 0.07 * np.ptp(list(bands.values())), -np.inf
+    for label, band in sorted(bands.items(), key=lambda item: item[1][-1, 1]):
+        if band[-1, 1] >= last + room:
+            last = band[-1, 1]
+            canvas.note(panel, x.max(), last, f" {label}", horizontal_align="left", size=8)
+    canvas.draw("xlim", panel, (x.min(), x.max() + 0.25 * np.ptp(x)))

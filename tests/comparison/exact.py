@@ -26,7 +26,9 @@ def log_loss(y, mu, sigma):
 def mmd_loss(y, mu, sigma, width=1.0):
     """A row's loss under the Gaussian kernel, from the Normal's characteristic function."""
     own, cross = width**2 + 2 * sigma**2, width**2 + sigma**2
-    return width / np.sqrt(own) - 2 * width / np.sqrt(cross) * np.exp(-((y - mu) ** 2) / (2 * cross))
+    return width / np.sqrt(own) - 2 * width / np.sqrt(cross) * np.exp(
+        -((y - mu) ** 2) / (2 * cross)
+    )
 
 
 def normal_crps(y, mu, sigma):

@@ -101,7 +101,9 @@ def conjugate(rate=1.0, y=(1.0, 2, 3, 6), weights=None):
         pm.Normal("y", pm.Normal("mu"), observed=np.array(y))
     counts = np.ones(len(y)) if weights is None else np.array(weights)
     precision = 1 + rate * counts.sum()
-    draws = rate * counts @ y / precision + np.random.default_rng(0).normal(size=4000) / precision**0.5
+    draws = (
+        rate * counts @ y / precision + np.random.default_rng(0).normal(size=4000) / precision**0.5
+    )
     robust = pb.generalize(model, pb.LogLoss(), learning_rate=rate, weights=weights)
     return as_chains({"mu": draws}, robust), model
 

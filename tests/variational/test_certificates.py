@@ -37,7 +37,9 @@ def test_mmd_against_a_grid():
     model = pb.generalize(normal_model(Y), pb.MMD(bandwidth=1), learning_rate=2)
     found, masses = pb.pac_bayes_bound(grid.result(model), model=model), grid.masses()
     cell = 5 / 159 * np.log(20) / 159
-    prior = stats.norm.pdf(grid.mu, 0, 10) * stats.halfnorm.pdf(grid.sigma, 0, 5) * grid.sigma * cell
+    prior = (
+        stats.norm.pdf(grid.mu, 0, 10) * stats.halfnorm.pdf(grid.sigma, 0, 5) * grid.sigma * cell
+    )
     kl, risk = special.rel_entr(masses, prior).sum(), (grid.rows.mean(axis=0) @ masses / 2 + 1) / 2
     assert found.empirical_risk == pytest.approx(risk, abs=2e-4)
     assert kl < found.kl < kl + 0.3

@@ -53,7 +53,9 @@ def test_renyi_matches_a_grid_optimum(alpha):
     mean, sd = np.meshgrid(np.linspace(1.5, 3.2, 500), np.linspace(0.15, 1.3, 500))
     mixed = alpha + (1 - alpha) * sd**2
     with np.errstate(invalid="ignore"):  # Rényi's divergence between Normals, over alpha
-        renyi = mean**2 / (2 * mixed) - np.log(mixed / sd ** (2 - 2 * alpha)) / (2 * alpha**2 - 2 * alpha)
+        renyi = mean**2 / (2 * mixed) - np.log(mixed / sd ** (2 - 2 * alpha)) / (
+            2 * alpha**2 - 2 * alpha
+        )
     best = np.nanargmin(2 * ((mean - Y.mean()) ** 2 + sd**2) + renyi)
     found = q_of(fit(conjugate(), divergence=pb.Renyi(alpha)))
     assert found[0].item() == pytest.approx(mean.flat[best], abs=0.05 * sd.flat[best])
@@ -71,7 +73,9 @@ def test_both_families_on_a_correlated_gaussian():
     precision = x.T @ x + np.eye(12)
     result = fit(model)
     (mean, root), (field_mean, sds) = q_of(result), q_of(fit(model, family="meanfield"))
-    np.testing.assert_allclose([mean, field_mean], [np.linalg.solve(precision, x.T @ y)] * 2, atol=3e-3)
+    np.testing.assert_allclose(
+        [mean, field_mean], [np.linalg.solve(precision, x.T @ y)] * 2, atol=3e-3
+    )
     np.testing.assert_allclose(root.T @ precision @ root, np.eye(12), atol=0.04)
     np.testing.assert_allclose(sds, np.diag(precision) ** -0.5, rtol=0.02)
     assert result.posterior["beta"].dims == ("chain", "draw", "column")
