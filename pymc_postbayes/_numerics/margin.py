@@ -103,10 +103,15 @@ def _match_quantiles(standard: Array) -> tuple[float, float]:
     """The centre and scale whose asinh makes the quantile plot straightest."""
     scores = np.linspace(-1, 1, 31) * special.ndtri(1 - max(0.005, 1 / (len(standard) + 1)))
     quantiles = np.quantile(standard, special.ndtr(scores))
-    centres, scales = np.meshgrid(np.sinh(np.linspace(-2.5, 2.5, 81)), np.geomspace(0.05, 10, 17))
-    bent = np.arcsinh((quantiles - centres[..., None]) / scales[..., None])
-    best = np.argmax(bent @ scores / bent.std(axis=-1).clip(1e-12))
-    return centres.flat[best], scales.flat[best]
+    # The search is over the centre's asinh and the scale's log, and then again near the best.
+    best, reach = np.array([0.0, -1.0]), np.array([2.5, 3.0])
+    for _ in range(2):
+        axes = [np.linspace(b - r, b + r, k) for b, r, k in zip(best, reach, (61, 17), strict=True)]
+        across, up = (axis.ravel() for axis in np.meshgrid(*axes))
+        bent = np.arcsinh((quantiles - np.sinh(across)[:, None]) / np.exp(up)[:, None])
+        found = np.argmax(bent @ scores / bent.std(axis=-1).clip(1e-12))
+        best, reach = np.array([across[found], up[found]]), np.array([0.15, 0.75])
+    return np.sinh(best[0]), np.exp(best[1])
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,17 @@ def smooth_quantiles(values: Array) -> tuple[Array, Array]:
 
     quantiles, _ = local_line(_windows(n, -1 / 3))
     _, slopes = local_line(0.8 * _windows(n, -1 / 5))
-    return np.sort(quantiles), slopes / _BELL
+
+    # Smoothing across a gap must not carry a level far from what its own neighbours say.
+    def nearby(errors: float) -> Array:
+        probits = ndtri((LEVELS + errors * _SPREAD / np.sqrt(n)).clip(0, 1))
+        return np.interp(probits, scores, ordered, left=-np.inf, right=np.inf)
+
+    low, high = np.minimum(nearby(-0.75), ordered[-1]), np.maximum(nearby(0.75), ordered[0])
+    steepest = (nearby(3) - nearby(-3)) / (3 * _SPREAD / np.sqrt(n))
+    # With few rows beyond a level its slope is itself unsure, as an sd is for Student's t.
+    doubt = 1 + 0.8 / (1 + n * np.minimum(LEVELS, 1 - LEVELS))
+    return np.sort(quantiles.clip(low, high)), doubt * np.minimum(slopes / _BELL, steepest)
 
 
 def regression_quantiles(design: Array, values: Array) -> tuple[Array, Array, Array]:

@@ -49,7 +49,7 @@ def resolved(grid: Array, curves: Callable[[Array], tuple[Array, Array]]) -> Arr
     pdf, cdf = curves(grid)
     for allowed in [4e-3] + [1e-3] * 80:
         errors = np.abs((pdf[:, 1:] + pdf[:, :-1]) / 2 * np.diff(grid) - np.diff(cdf))
-        if errors.sum(axis=1).max() < allowed or len(grid) > 1500:
+        if errors.sum(axis=1).max() < allowed or len(grid) > (1500 if len(pdf) == 1 else 500):
             break
         worst = errors.max(axis=0)
         cells = np.flatnonzero(worst > max(worst.max() / 8, allowed / len(grid)))

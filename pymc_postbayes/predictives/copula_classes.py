@@ -79,7 +79,9 @@ class ClassFit(CurveFit):
         chances = np.tile(starting_chances(self.trend(rows)), (len(self.passes), 1))
         for row, steps in zip(chances, self.passes, strict=True):
             copula.recurse_classes(row, points, *steps, self.rho, False)
-        return chances.mean(axis=0)
+        # A chance of zero would be a certainty, which no number of rows can give.
+        least = self.neighbours.balanced / (len(self.data) + 2)
+        return chances.mean(axis=0).clip(least, 1 - least)
 
     def logpdf(self, y: Any, covariates: Any = None) -> Array:
         """The log probability of each label."""

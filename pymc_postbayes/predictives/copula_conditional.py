@@ -13,7 +13,7 @@ from pymc_postbayes._numerics.copula import Places
 from pymc_postbayes.predictives.covariates import Covariates
 
 MOST_PLACES = 2000
-_REACH = 0.5  # in sds: so near to a row is near enough, however dense the rows are elsewhere
+_NEIGHBOURS, _REACH = 2, 0.5  # so many rows within so many sds always count as near
 _RETAINED = 0.2  # the largest share of a conditional law that may still be its start
 
 
@@ -21,13 +21,13 @@ _RETAINED = 0.2  # the largest share of a conditional law that may still be its 
 class Neighbours:
     """How much each observed row tells about the response at other covariates.
 
-    With ``widened``, future rows count for at least as much where the covariates are sparse as
-    where they are typical. Otherwise the posterior narrows as the data thin out.
+    With ``balanced``, future rows count for as much at one place as at any other. Otherwise the
+    posterior narrows as the data thin out, and is far too wide where many rows are equal.
     """
 
     covariates: Covariates
     rho: Array
-    widened: bool
+    balanced: bool
 
     def places(self, rows: Array) -> Places:
         return Places.of(self.covariates.scores(rows), self.rho)
@@ -46,13 +46,13 @@ class Neighbours:
         return self._near_data(rows) & self._learnt(rows)
 
     def _near_data(self, rows: Array) -> np.ndarray:
-        scores = self.covariates.scores(self.covariates.table)
-        if scores.shape[1] == 0:
+        if not self.covariates.starts:
             return np.ones(len(rows), bool)
-        tree = KDTree(scores)
-        gaps = tree.query(scores[:: 1 + len(scores) // 300], [2])[0]
-        reach = max(_REACH, 1.5 * float(np.quantile(gaps, 0.95)))
-        return tree.query(self.covariates.scores(rows))[0] <= reach
+        observed = self.covariates.positions(self.covariates.table)
+        tree = KDTree(observed)
+        usual = tree.query(observed[:: 1 + len(observed) // 300], [_NEIGHBOURS + 1])[0]
+        reach = max(_REACH, 1.5 * float(np.quantile(usual, 0.9)))
+        return tree.query(self.covariates.positions(rows), [_NEIGHBOURS])[0][:, 0] <= reach
 
     def _learnt(self, rows: Array) -> np.ndarray:
         similarity = self.places(rows).similarity(self.observed)
@@ -70,13 +70,15 @@ class Neighbours:
             return np.ones((len(rows), len(self.covariates.table) if self.covariates.count else 1))
         # A bandwidth near zero would make it certain that a covariate has no further effect. The
         # least one leaves a prediction about as uncertain as a linear regression would.
-        rho = np.maximum(self.rho, self.widened * np.sqrt(min(0.4, np.log1p(count) / count)))
+        rho = np.maximum(self.rho, self.balanced * np.sqrt(min(0.4, np.log1p(count) / count)))
         here = Places.of(self.covariates.scores(rows), rho)
         similarity = here.similarity(
             Places.of(self.covariates.scores(self.covariates.table[among]), rho)
         )
-        if self.widened:
-            similarity /= similarity.mean(axis=1, keepdims=True).clip(1e-300, 1)
+        if self.balanced:
+            similarity /= similarity.mean(axis=1, keepdims=True).clip(1e-300)
+            # Among many covariates a row is near itself alone, and a draw would collapse there.
+            similarity = similarity.clip(0, max(4, similarity.shape[1] / 4))
         return similarity
 
     def every_place(self) -> Array:

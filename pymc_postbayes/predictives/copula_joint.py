@@ -11,7 +11,7 @@ from scipy.optimize.elementwise import find_root
 from pymc_postbayes._data import Array, as_values
 from pymc_postbayes._numerics import copula
 from pymc_postbayes._numerics.copula import Places
-from pymc_postbayes._numerics.margin import Start
+from pymc_postbayes._numerics.margin import Start, robust_sd
 from pymc_postbayes._numerics.schedule import COARSE, Schedule
 from pymc_postbayes._numerics.trend import Trend
 from pymc_postbayes.predictives.base import Future, Population
@@ -33,6 +33,11 @@ def decorrelated(scores: Array) -> tuple[Array, Array, Array]:
         mixing[k, :k], cost = -trend.slopes, cost + trend.cost
         residuals[:, k] -= left_out - trend(np.zeros(k))
     scales = np.append(1, np.sqrt(np.mean(residuals[:, 1:] ** 2, axis=0)))
+    if scales.min() < 1e-3:
+        raise ValueError(
+            f"Column {scales.argmin()} of 'observed' follows exactly from those before it, so the "
+            "rows have no joint density. Leave it out."
+        )
     mixing, residuals = mixing / scales[:, None], residuals / scales
     return mixing, residuals, _gains(mixing, scores, residuals) - cost / len(scores)
 
@@ -72,10 +77,13 @@ class JointFit(CurveFit):
         if len(self.starts) > 2:
             distinct = np.unique(self.data.values, axis=0)
             return distinct[:: -(-len(distinct) // 200)]
-        scores = self._margins(self.data.values)
-        ends = np.minimum(scores.min(axis=0) - 1, -4), np.maximum(scores.max(axis=0) + 1, 4)
-        steps = np.linspace(*ends, 32).T
-        axes = [start.values(scores) for start, scores in zip(self.starts, steps, strict=True)]
+        axes = []
+        for start, column in zip(self.starts, self.data.values.T, strict=True):
+            ends, middle = start.values(np.array([-4.0, 4.0])), np.median(column)
+            reach = 30 * robust_sd(column)  # a wild value must not stretch the mesh
+            axes.append(
+                start.between(max(ends[0], middle - reach), min(ends[1], middle + reach), 32)
+            )
         return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 2)
 
     @cached_property

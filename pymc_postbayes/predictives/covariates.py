@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from pymc_postbayes._data import Array, as_values
-from pymc_postbayes._numerics.margin import Start
+from pymc_postbayes._numerics.margin import Start, robust_sd
 
 _DEFAULT_PLACES = 16
+_TAME = 10  # robust sds from the median
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,15 +52,20 @@ class Covariates:
         columns = [start.scores(rows[:, k]) for k, start in self.starts.items()]
         return np.reshape(columns, (len(columns), len(rows))).T
 
+    def positions(self, rows: Array) -> Array:
+        """The columns that vary, in robust sds near their medians and logarithmic far out."""
+        table = self.table[:, list(self.starts)]
+        offsets = rows[:, list(self.starts)] - np.median(table, axis=0)
+        return np.arcsinh(offsets / [robust_sd(column) for column in table.T])
+
     def places(self, at: Any, supported: Callable[[Array], np.ndarray]) -> Array:
         """The rows ``at``, refused where the data say nothing; by default, rows across the data."""
         if at is None and self.count:
             distinct = np.unique(self.table, axis=0)
             if len(distinct) > _DEFAULT_PLACES and self.count == 1:
                 # Even steps, out to the last rows that are not wild.
-                start = Start.suited(self.table[:, 0])
-                low, high = np.clip(start.values(np.array([-3.0, 3.0])), *distinct[[0, -1], 0])
-                distinct = np.linspace(low, high, _DEFAULT_PLACES)[:, None]
+                tame = distinct[np.abs(self.positions(distinct)) < np.arcsinh(_TAME)]
+                distinct = np.unique(np.linspace(tame[0], tame[-1], _DEFAULT_PLACES))[:, None]
             picks = np.unique(np.linspace(0, len(distinct) - 1, _DEFAULT_PLACES).astype(int))
             rows = distinct[picks][supported(distinct[picks])]
             if len(rows) == 0:

@@ -1,5 +1,6 @@
 """Newton's recursion for a mixture of Normal or Poisson kernels."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal
@@ -71,7 +72,7 @@ class NewtonMixture:
         if data.values.shape[1] > 1 or covariates is not None:
             raise ValueError("NewtonMixture takes one column and no covariates. Use Copula.")
         data.require(4, "NewtonMixture")
-        values, lattice = data.values[:, 0], None
+        values = data.values[:, 0]
         counts = bool(((values >= 0) & (values % 1 == 0)).all())
         if self.kernel == "poisson" and not counts:
             raise ValueError(
@@ -81,24 +82,51 @@ class NewtonMixture:
         # Amounts in small units are whole too, but far too many steps apart to be counts.
         dispersed = values.var() > values.mean() * (1 - 3 * np.sqrt(2 / len(values)))
         likely = counts and dispersed and robust_sd(np.sqrt(values.clip(0))) < 10
-        if self.kernel == "poisson" or (self.kernel is None and self.scale is None and likely):
-            kernel: Kernel = Poisson(values)
-        elif self.scale is not None:
-            kernel = Normal(values, self.scale)
-        else:
-            values, lattice = unrounded(values, "NewtonMixture")
-            kernel = Normal(values, _best_scale(values, data))
-        masses, score = _learn(kernel, values, data.orders())
-        if isinstance(kernel, Poisson):
-            lattice = Lattice(0.0, 1.0, True)
         given = Covariates.of(data.covariates)
-        return MixtureFit(data, given, lattice, score, kernel, masses, self.grid)
+        for kernel, values, lattice in self._kernels(data, likely):
+            masses, score = _learn(kernel, values, data.orders())
+            if self.scale is not None or _settle(kernel, values, masses):
+                return MixtureFit(data, given, lattice, score, kernel, masses, self.grid)
+        raise ValueError(
+            f"No mixture of {type(kernel).__name__} kernels comes near 'observed', so the "
+            "posterior would be confidently wrong. Use Copula, or transform skewed values."
+        )
+
+    def _kernels(self, data: Rows, counts: bool) -> Iterator[tuple[Kernel, Array, Lattice | None]]:
+        """The kernels to try, each with the values that it learns from and their lattice."""
+        values = data.values[:, 0]
+        if self.scale is not None:
+            yield Normal(values, self.scale), values, None
+            return
+        if self.kernel == "poisson" or (self.kernel is None and counts):
+            yield Poisson(values), values, Lattice(0.0, 1.0, True)
+        if self.kernel != "poisson":
+            values, lattice = unrounded(values, "NewtonMixture")
+            yield Normal(values, _best_scale(values, data)), values, lattice
+
+
+def _settle(kernel: Kernel, values: Array, masses: Array) -> bool:
+    """Take EM steps in place until the mixture is within sampling error of the data, if it can be.
+
+    Where the mixing distribution is narrow, the recursion nears it only as fast as 1 / log n.
+    """
+    edges = kernel.cover()
+    seen = np.searchsorted(np.sort(values), edges, side="right") / len(values)
+    cdf, shares = kernel.cdf(edges), np.diff(seen)
+    cells, shares = np.diff(cdf)[:, shares > 0], shares[shares > 0]
+    for _ in range(300):
+        gap = np.abs(masses @ cdf - seen).max() * np.sqrt(len(values))
+        if gap < 1:
+            break
+        masses *= cells @ (shares / (masses @ cells))
+        masses[:] = (masses / masses.sum()).clip(1e-200)
+    return bool(gap < 1.8)  # Kolmogorov's statistic passes this three times in a thousand
 
 
 def _best_scale(values: Array, data: Rows) -> float:
     """The Normal kernel's sd: the best by the prequential score, narrowed as the rows grow."""
     some = list(islice(data.orders(), 2 + 10_000 // len(data)))
-    scales = 0.5 * min(values.std(), 1.5 * robust_sd(values)) * 0.8 ** np.arange(20)
+    scales = 0.5 * min(values.std(), 1.5 * robust_sd(values)) * 0.8 ** np.arange(80)
     scores: list[float] = []
     for scale in scales:
         kernel = Normal(values, scale)
@@ -123,4 +151,5 @@ def _learn(kernel: Kernel, values: Array, orders: Any) -> tuple[Array, float]:
     for order in orders:
         masses.append(np.full(count, 1 / count))
         scores.append(newton.fit(masses[-1], kernel.atoms, kernel.logs, standard[order], rate))
-    return np.mean(masses, axis=0), float(np.mean(scores) - len(values) * np.log(kernel.scale))
+    offset = len(values) * np.log(kernel.scale) + kernel.foresight
+    return np.mean(masses, axis=0), float(np.mean(scores) - offset)

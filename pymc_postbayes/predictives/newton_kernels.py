@@ -15,6 +15,7 @@ class Normal:
         self.means = self.centre + scale * self.atoms
         self.variances = np.full(len(self.atoms), scale**2)
         self.widths = np.full(len(self.atoms), scale / 2)
+        self.foresight = _foresight(self.atoms)
 
     def cover(self) -> Array:
         """Rising values wherever some kernel has mass."""
@@ -41,6 +42,7 @@ class Poisson:
         upper, lower = (roots + 0.25) ** 2 / 4, (roots - 0.25).clip(0) ** 2 / 4
         self.atoms = self.means = self.variances = np.maximum(roots**2 / 4, 1e-3)
         self.logs, self.widths = np.log(self.atoms), upper - lower
+        self.foresight = _foresight(roots)
 
     def cover(self) -> Array:
         roots = _near(2 * np.sqrt(self.atoms), reach=4)
@@ -58,6 +60,12 @@ class Poisson:
 
 
 Kernel = Normal | Poisson
+
+
+def _foresight(atoms: Array) -> float:
+    """The log score that a start gains by leaving out the atoms between the data's clusters."""
+    clusters = 1 + np.sum(np.diff(atoms) > 0.75)
+    return float(clusters * np.log((2 * np.ptp(atoms) + 1) / len(atoms)))
 
 
 def _near(points: Array, reach: int = 3) -> Array:

@@ -103,6 +103,13 @@ class QuantileFunction:
                     "'observed' holds counts or scores, whose quantiles are steps and not lines in "
                     "the covariates. Use Copula, or a model."
                 )
+            leverage = (np.linalg.qr(design)[0] ** 2).sum(axis=1)
+            if leverage.max() > 0.8:
+                raise ValueError(
+                    f"Row {data.source[leverage.argmax()]} of 'covariates' lies so far from the "
+                    "others that it alone would set a slope. Drop it, transform the covariate, or "
+                    "use Copula."
+                )
             linear = Start(float(np.median(values)), robust_sd(values))
             start = Start.suited(values) if columns == 1 else linear
             lines = Lines.by_level(design, start.scores(values), self.bandwidth or _BANDWIDTH)
