@@ -12,11 +12,10 @@ import pandas as pd
 import pymc as pm
 
 from pymc_postbayes._data import Sample
-from pymc_postbayes._describe import describe
 from pymc_postbayes._parallel import as_count, check_workers, spawn_seeds
 from pymc_postbayes._results import build_result
 from pymc_postbayes.martingale.batches import Job, Readings, run
-from pymc_postbayes.martingale.record import recorded_arrays
+from pymc_postbayes.martingale.record import recorded_arrays, recorded_objects
 from pymc_postbayes.martingale.request import as_groups, find_model, make_request
 from pymc_postbayes.martingale.statistics import NAMES, Statistics, as_statistics
 from pymc_postbayes.predictives.base import Axes, Predictive, Resampler
@@ -156,8 +155,7 @@ def sample_martingale(
     dims, coords = _labels(resampler.axes, reader, observed)
     settings = {
         "method": "martingale",
-        "predictive": describe(predictive),
-        "loss": None if loss is None else describe(loss),
+        **recorded_objects({"predictive": predictive, "loss": loss}),
         "population": None if request.steps[-1] == np.inf else int(population or 0),
     }
     return build_result(

@@ -1,14 +1,32 @@
 """Keeping the settings of ``sample_martingale`` in its result, and reading them back."""
 
+import uuid
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from pymc_postbayes._describe import revive
+from pymc_postbayes._describe import describe, revive
 
 _ARRAYS = ("covariates", "weights", "importance", "groups")
 _PREFIX = "resampling_"  # beside a model's own data
+
+# Predictives and losses that no text can rebuild, kept for as long as this process lives.
+_held: dict[str, Any] = {}
+
+
+def recorded_objects(objects: Mapping[str, Any]) -> dict[str, str]:
+    """The predictive and the loss as attrs: a description, and a key where that is not enough."""
+    attrs = {}
+    for name, value in objects.items():
+        if value is not None:
+            attrs[name] = describe(value)
+            try:
+                revive(attrs[name])
+            except (TypeError, ValueError):
+                key = next((key for key, x in _held.items() if x is value), uuid.uuid4().hex)
+                attrs[f"{name}_key"], _held[key] = key, value
+    return attrs
 
 
 def recorded_arrays(arrays: Mapping[str, Any], *, with_model: bool) -> dict[str, np.ndarray]:
@@ -26,11 +44,15 @@ def recorded_arrays(arrays: Mapping[str, Any], *, with_model: bool) -> dict[str,
 def recorded_options(result: Any) -> dict[str, Any]:
     """The arguments that repeat the call behind ``result``, but for its model and statistics.
 
-    Raises ``ValueError`` if the predictive or the loss cannot be rebuilt from its description.
+    Raises ``ValueError`` if the predictive or the loss is the user's, from another process.
     """
     attrs, constants = result.posterior.attrs, getattr(result, "constant_data", {})
     with_model = "prior" in attrs
-    options = {name: revive(attrs[name]) for name in ("predictive", "loss") if name in attrs}
+    options = {
+        name: _held[key] if (key := attrs.get(f"{name}_key")) in _held else revive(attrs[name])
+        for name in ("predictive", "loss")
+        if name in attrs
+    }
     if with_model:
         options["prior"] = bool(attrs["prior"])
     else:

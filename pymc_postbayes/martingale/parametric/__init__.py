@@ -1,0 +1,1 @@
+"""The predictives that draw from a PyMC model."""
