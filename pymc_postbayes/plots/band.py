@@ -149,6 +149,14 @@ def _margins(draws: xr.DataArray) -> dict[str, xr.DataArray]:
     }
 
 
+def _stretches(x: np.ndarray, along: str) -> list[np.ndarray]:
+    """Break a curve where even steps of a covariate skip a range that has no data."""
+    steps = np.diff(x)
+    even = np.isclose(steps, steps.min(), atol=0)
+    gaps = np.flatnonzero(~even) + 1 if along == "at" and even.mean() > 0.6 else []
+    return np.split(np.arange(len(x)), gaps)
+
+
 def _draw(canvas: Canvas, panel: int, draws: xr.DataArray, along: str, prob: float) -> None:
     curves = {"": draws}
     for dim in set(draws.dims) - {"chain", "draw", along}:
@@ -166,22 +174,25 @@ def _draw(canvas: Canvas, panel: int, draws: xr.DataArray, along: str, prob: flo
     if x.dtype.kind not in "fiu":
         canvas.ticks(panel, np.arange(len(x)), list(x))
         x = np.arange(len(x))
-    order, reach = np.argsort(x), []
+    order, x, reach = np.argsort(x), np.sort(x), []
     for label, curve in curves.items():
         values = curve.transpose("chain", "draw", along).values.reshape(-1, len(x))[:, order]
         low, high = np.quantile(values, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
-        style = {"color": colors[label]}
+        mean, style = values.mean(axis=0), {"color": colors[label]}
         if apart:
-            canvas.draw("ciliney", panel, x[order], low, high, **style)
-            canvas.draw("scatter", panel, x[order], values.mean(axis=0), **style)
+            canvas.draw("ciliney", panel, x, low, high, **style)
+            canvas.draw("scatter", panel, x, mean, **style)
         else:
-            canvas.draw("fill_between_y", panel, x[order], low, high, alpha=0.25, **style)
-            canvas.draw("line", panel, x[order], values.mean(axis=0), width=1.6, **style)
-        reach.append(high > 0.002 * high.max())
-    shown = x[order][np.any(reach, axis=0)]
-    if draws.name in ("pdf", "mixing") and not apart and len(shown) > 1:
-        canvas.draw(
-            "xlim", panel, (shown[0] - 0.05 * np.ptp(shown), shown[-1] + 0.05 * np.ptp(shown))
-        )
+            for part in _stretches(x, along):
+                canvas.draw(
+                    "fill_between_y", panel, x[part], low[part], high[part], alpha=0.25, **style
+                )
+                canvas.draw("line", panel, x[part], mean[part], width=1.6, **style)
+        reach.append(abs(mean - 0.5) < 0.493 if draws.name == "cdf" else high > 0.002 * high.max())
+    # A default grid runs far into the tails, and out to any wild value.
+    shown = x[np.any(reach, axis=0)]
+    if along in ("grid", "theta") and len(shown) > 1:
+        margin = 0.08 * np.ptp(shown)
+        canvas.draw("xlim", panel, (shown[0] - margin, shown[-1] + margin))
     if len(curves) > 1:
         canvas.legend(colors)

@@ -75,6 +75,6 @@ def atoms(n: int) -> tuple[Array, Array]:
 
 def place_atoms(places: int) -> Array:
     """Probits of equally likely quantiles at many places, staggered so that errors cancel."""
-    count = max(32, 4096 // places)
+    count = max(4096 // places, min(32, 64_000 // places), 2)
     offsets = ((np.arange(places) * (np.sqrt(5) - 1) / 2 % 1).argsort().argsort() + 0.5) / places
     return ndtri((np.arange(count) + offsets[:, None]) / count)

@@ -105,7 +105,8 @@ class Copula:
                 "BayesianBootstrap."
             )
         if self.rho is None:
-            data.require(10 if joint or conditional else 4, "Copula")
+            least = max(10, 3 * (1 + data.covariates.shape[1])) if joint or conditional else 4
+            data.require(least, "Copula")
         given = Covariates.of(data.covariates, self._start)
         if self.at is not None:
             given.as_rows("at", self.at)

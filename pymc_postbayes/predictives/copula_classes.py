@@ -64,6 +64,22 @@ class ClassFit(CurveFit):
     def rho_x(self) -> Array:
         return self.neighbours.rho
 
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return {
+            "rho": float(self.rho),
+            "rho_x": str(self.rho_x.tolist()),
+            "prequential": self.prequential,
+        }
+
+    @property
+    def most_kept(self) -> int:
+        return self.neighbours.most_kept
+
+    @property
+    def _cells(self) -> int:
+        return 4 * min(len(self.data), MOST_PLACES) + len(self.at)
+
     @cached_property
     def at(self) -> Array:
         return self.covariates.places(self.asked_at, self.neighbours.supported)

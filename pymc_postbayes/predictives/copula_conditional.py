@@ -13,7 +13,7 @@ from pymc_postbayes._numerics.copula import Places
 from pymc_postbayes.predictives.covariates import Covariates
 
 MOST_PLACES = 2000
-_NEIGHBOURS, _REACH = 2, 0.5  # so many rows within so many sds always count as near
+_NEIGHBOURS, _REACH = 2, 0.3  # so many rows within so many sds always count as near
 _RETAINED = 0.2  # the largest share of a conditional law that may still be its start
 
 
@@ -39,7 +39,8 @@ class Neighbours:
     @cached_property
     def distinct(self) -> tuple[Array, np.ndarray, np.ndarray]:
         """The distinct rows, the first row number of each, and which of them each row is."""
-        return np.unique(self.covariates.table, axis=0, return_index=True, return_inverse=True)
+        table = self.covariates.table if self.covariates.count else np.zeros((1, 1))
+        return np.unique(table, axis=0, return_index=True, return_inverse=True)
 
     def supported(self, rows: Array) -> np.ndarray:
         """Whether each row has data nearby, and they have replaced most of the start there."""
@@ -80,6 +81,11 @@ class Neighbours:
             # Among many covariates a row is near itself alone, and a draw would collapse there.
             similarity = similarity.clip(0, max(4, similarity.shape[1] / 4))
         return similarity
+
+    @property
+    def most_kept(self) -> int:
+        """The most values to impute one by one: each is a step at every distinct row."""
+        return min(1_000_000, 50_000_000 // len(self.distinct[0]))
 
     def every_place(self) -> Array:
         """The distinct rows, where a task needs the conditional law at all of them."""

@@ -20,7 +20,7 @@ from pymc_postbayes.predictives.column import (
     place_atoms,
     resolved,
 )
-from pymc_postbayes.predictives.copula_conditional import Neighbours
+from pymc_postbayes.predictives.copula_conditional import MOST_PLACES, Neighbours
 from pymc_postbayes.predictives.copula_recursion import Literal, Tabulated, nodes_for
 from pymc_postbayes.predictives.curves import ColumnFit
 
@@ -56,6 +56,20 @@ class DensityFit(ColumnFit):
     @property
     def rho_x(self) -> Array:
         return self.neighbours.rho
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        chosen = {"rho": self.rho, "prequential": float(self.prequential)}
+        return chosen | ({"rho_x": str(self.rho_x.tolist())} if len(self.rho_x) else {})
+
+    @property
+    def most_kept(self) -> int:
+        return self.neighbours.most_kept
+
+    @property
+    def _cells(self) -> int:
+        places = min(len(self.neighbours.distinct[0]), MOST_PLACES)
+        return 3 * (len(self.at) * (len(self._nodes) + len(self.grid)) + 64 * places)
 
     @cached_property
     def at(self) -> Array:
@@ -172,9 +186,8 @@ class DensityFit(ColumnFit):
             return np.array(states[:, :, 0], order="C"), positions
         states = np.repeat(initial[None], len(rows), axis=0)
         table = copula_blocks.table(self.future_rho, copula_blocks.RESAMPLING_BLOCK)
-        conditional = self.covariates.count > 0
-        owners = self.neighbours.distinct[2] if conditional else np.zeros(1, np.int64)
-        ordered = initial.shape[-1] if conditional else len(self._nodes)
+        owners = self.neighbours.distinct[2]
+        ordered = initial.shape[-1] if self.covariates.count else len(self._nodes)
         copula_blocks.resample(
             states, table, near, rows, scores, *schedule, positions, owners, ordered
         )

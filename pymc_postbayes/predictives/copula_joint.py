@@ -64,10 +64,19 @@ class JointFit(CurveFit):
     recursion: Literal
     future_rho: Array
     asked_grid: Any
+    most_kept = 20_000  # each imputed row reweighs thousands of atoms
 
     @property
     def rho(self) -> Array:
         return self.recursion.rho
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return {"rho": str(self.rho.tolist()), "prequential": float(self.prequential)}
+
+    @property
+    def _cells(self) -> int:
+        return 3 * len(self.starts) * (len(self.grid) + 2560)
 
     @cached_property
     def grid(self) -> Array:

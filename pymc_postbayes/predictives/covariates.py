@@ -56,7 +56,7 @@ class Covariates:
         """The columns that vary, in robust sds near their medians and logarithmic far out."""
         table = self.table[:, list(self.starts)]
         offsets = rows[:, list(self.starts)] - np.median(table, axis=0)
-        return np.arcsinh(offsets / [robust_sd(column) for column in table.T])
+        return np.arcsinh(offsets / [min(robust_sd(column), column.std()) for column in table.T])
 
     def places(self, at: Any, supported: Callable[[Array], np.ndarray]) -> Array:
         """The rows ``at``, refused where the data say nothing; by default, rows across the data."""

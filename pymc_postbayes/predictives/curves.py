@@ -2,16 +2,19 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from pymc_postbayes._data import Array
 from pymc_postbayes._numerics.margin import Lattice
-from pymc_postbayes.predictives.base import Future
+from pymc_postbayes.predictives.base import Future, Population
 from pymc_postbayes.predictives.column import paired
 from pymc_postbayes.predictives.covariates import Covariates
 from pymc_postbayes.predictives.ordering import Rows
+
+_CELLS = 4_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,9 +30,41 @@ class CurveFit:
         """Resample up to observation ``last``, keeping the first ``kept`` imputed values."""
         future = self._simulate(rng, draws, last, kept, limit, jax)
         population, source = future.limit, self.data.source
-        if population is not None and population.rows is not None:
-            population = population._replace(rows=source[population.rows])
-        return future._replace(rows=source[future.rows], limit=population)
+        if population is not None:
+            rows = None if population.rows is None else source[population.rows]
+            population = Population(population.weights, self._inside(population.values), rows)
+        return Future(future.curves, self._inside(future.imputed), source[future.rows], population)
+
+    @property
+    def batch(self) -> int:
+        """The most draws to simulate at once."""
+        return int(np.clip(_CELLS // self._cells, 1, 250))
+
+    @property
+    @abstractmethod
+    def _cells(self) -> int:
+        """About how many numbers one draw holds."""
+
+    def _inside(self, values: Any) -> Array:
+        """Bend the tails beyond the data, so that positive columns and shares stay such.
+
+        A model or a statistic may be undefined outside, where a smooth fit has a little mass.
+        """
+        low, high = self._ends
+        if (low > 0).any():
+            below = (values < low) & (low > 0)
+            values = np.where(
+                below, low / (1 + (low - values).clip(0) / np.where(low > 0, low, 1)), values
+            )
+        if (shares := (low > 0) & (high < 1)).any():
+            room = np.where(shares, 1 - high, 1)
+            bent = 1 - room / (1 + (values - high).clip(0) / room)
+            values = np.where((values > high) & shares, bent, values)
+        return values
+
+    @cached_property
+    def _ends(self) -> tuple[Array, Array]:
+        return self.data.values.min(axis=0), self.data.values.max(axis=0)
 
     @abstractmethod
     def _simulate(
@@ -75,6 +110,9 @@ class ColumnFit(CurveFit):
         rows = self.covariates.as_rows("covariates", covariates)
         values = self._rounded(self._draw(np.random.default_rng(random_seed), size, rows))
         return values if self.covariates.count else values[:, 0]
+
+    def _inside(self, values: Any) -> Array:
+        return super()._inside(values) if self.lattice is None else values
 
     def _rounded(self, values: Array) -> Array:
         return values if self.lattice is None else self.lattice.round(values)

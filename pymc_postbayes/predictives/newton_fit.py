@@ -35,6 +35,16 @@ class MixtureFit(ColumnFit):
     masses: Array
     asked_grid: Any
 
+    @property
+    def attrs(self) -> dict[str, Any]:
+        kernel = type(self.kernel).__name__.lower()
+        chosen = {"kernel": kernel, "prequential": self.prequential}
+        return chosen | ({"scale": self.kernel.scale} if kernel == "normal" else {})
+
+    @property
+    def _cells(self) -> int:
+        return 8 * len(self.masses) + 2 * len(self.grid)
+
     @cached_property
     def grid(self) -> Array:
         if self.asked_grid is not None:

@@ -127,8 +127,10 @@ def unrounded(values: Array, who: str) -> tuple[Array, Lattice | None]:
     spread = spread_ties(values, lattice)
     top = np.argmax(counts)
     share, width = counts[top] / len(values), np.ptp(spread[values == distinct[top]])
-    # A rounded value's share is at most about its cell's width in sds.
-    if lattice is None and counts[top] >= 10 and share > max(0.08, 2 * width / robust_sd(values)):
+    # A rounded value's share is at most about its cell's width in sds, or like its neighbours'.
+    beside = np.sort(counts[max(top - 2, 0) : top + 3])[-2]
+    rounded = share <= max(0.08, 2 * width / robust_sd(values)) or counts[top] < max(10, 4 * beside)
+    if lattice is None and not rounded:
         raise ValueError(
             f"{share:.0%} of 'observed' is exactly {distinct[top]:g}, and a point mass has no "
             f"density for {who} to fit. Fit the other rows alone, or use BayesianBootstrap."

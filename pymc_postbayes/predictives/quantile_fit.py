@@ -83,7 +83,13 @@ class Lines:
 
 @dataclass(frozen=True, eq=False)
 class QuantileFit(ColumnFit):
-    """What ``QuantileFunction.fit`` returns."""
+    """What ``QuantileFunction.fit`` returns.
+
+    Attributes
+    ----------
+    levels : ndarray
+        The levels at which :meth:`quantile` and the results report.
+    """
 
     unrounded: Array
     start: Start
@@ -95,6 +101,15 @@ class QuantileFit(ColumnFit):
     @property
     def bandwidth(self) -> float:
         return self.lines.bandwidth
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return {"bandwidth": self.bandwidth}
+
+    @property
+    def _cells(self) -> int:
+        at_rows = place_atoms(len(self.data)).size if self.covariates.count else 0
+        return len(LEVELS) * (len(self.at) + len(self.lines.beta)) + at_rows
 
     @cached_property
     def at(self) -> Array:
