@@ -1,8 +1,9 @@
 """The one-column copula recursion in blocks of steps.
 
 A step moves the CDF by a function of the CDF alone, so its effect is tabulated once for a
-bandwidth. Small steps add up rows of that table, and the points move once for the whole block.
-A block keeps the mean and the variance of its steps, so it is still a martingale.
+bandwidth. Small steps are composed on that table's nodes, each linearised in the shift so far, and
+the points move once for the whole block. So a block is still a martingale, keeps the variance of
+its steps, and shrinks a tail that no value reaches exactly as they would.
 """
 
 import math
@@ -17,15 +18,22 @@ from pymc_postbayes._numerics.copula import Array, _local_weight, _update, advan
 from pymc_postbayes._numerics.elementary import vectorized
 
 REACH = 5.5  # the table covers probits up to this size
-RESAMPLING_BLOCK = 0.08  # the summed weight at which a block closes
+RESAMPLING_BLOCK = 0.2  # the summed weight at which a block closes
 FITTING_BLOCK = 0.01
+_ROOT_2_PI = math.sqrt(2 * math.pi)
 _SHARPEST = 0.998  # past this bandwidth the table is too large, and every step is literal
 
 
 class Table(NamedTuple):
-    """For each binned score, the changes of the CDF and then of the density, on probit nodes."""
+    """A step of weight one for each binned score, as (bins, 3, probit nodes).
+
+    The three are the change of the CDF u, over u (1 - u); its derivative in u, which is the
+    relative change of the density; and its second derivative, times u (1 - u). A step heavier
+    than its bin's ``largest`` shifts the CDF too far to linearise in.
+    """
 
     rows: NDArray[np.float32]
+    largest: Array
     rho: float
     limit: float
 
@@ -33,25 +41,25 @@ class Table(NamedTuple):
 def table(rho: float, block: float) -> Table:
     """The table for a bandwidth, with blocks that close at the summed weight ``block``."""
     if rho > _SHARPEST:
-        return Table(np.zeros((2, 4), np.float32), rho, 0.0)
-    return Table(_rows(rho), rho, block)
+        return Table(np.zeros((2, 3, 2), np.float32), np.zeros(2), rho, 0.0)
+    return Table(*_rows(rho), rho, block)
 
 
 @lru_cache(maxsize=4)
-def _rows(rho: float) -> NDArray[np.float32]:
+def _rows(rho: float) -> tuple[NDArray[np.float32], Array]:
     width = min(math.sqrt(1 - rho**2), 0.5)
     bins = np.linspace(-REACH, REACH, math.ceil(16 * REACH / width))
-    nodes = np.linspace(-REACH, REACH, 8 * math.ceil(1.5 * REACH / width))
+    nodes = np.linspace(-REACH, REACH, 16 * math.ceil(0.75 * REACH / width))
     # Rounding a score to its bin adds variance, which the kernel gives back (Sheppard).
     sigma = math.sqrt(1 - rho**2 - (rho * (bins[1] - bins[0])) ** 2 / 12)
-    return _tabulate(bins, nodes, rho, sigma)
+    return _tabulate(bins, nodes, rho, sigma), 0.12 * width * np.exp(-(bins**2) / 2)
 
 
 @vectorized
 def _tabulate(bins: Array, nodes: Array, rho: float, sigma: float) -> NDArray[np.float32]:
-    rows = np.empty((len(bins), 2 * len(nodes)), np.float32)
+    rows = np.empty((len(bins), 3, len(nodes)), np.float32)
     for b in range(len(bins)):
-        shifts, factors, score = rows[b, : len(nodes)], rows[b, len(nodes) :], bins[b]
+        shifts, factors, bends, score = rows[b, 0], rows[b, 1], rows[b, 2], bins[b]
         for j in range(len(nodes)):
             own = nodes[j]
             lower, upper = normal.tails(own)
@@ -60,6 +68,8 @@ def _tabulate(bins: Array, nodes: Array, rho: float, sigma: float) -> NDArray[np
             )
             shifts[j] = (below - lower if own < 0 else upper - above) / (lower * upper)
             factors[j] = density - 1
+            by_probit = density * (own - (own - rho * score) / sigma**2)
+            bends[j] = by_probit * lower * upper * normal.exp(0.5 * own * own) * _ROOT_2_PI
     return rows
 
 
@@ -103,7 +113,8 @@ def run(
     """
     rows, ratio = steps.rows, column[2]
     probits, work = np.empty(column.shape[1]), np.empty((2, column.shape[1]))
-    block = np.zeros(rows.shape[1], np.float32)
+    block = np.zeros(2 * rows.shape[2], np.float32)
+    shifts, factors = block[: rows.shape[2]], block[rows.shape[2] :]
     scale, total = (len(rows) - 1) / (2 * REACH), 0.0
     read(column, 0, probits)
     for i in range(len(weights)):
@@ -123,10 +134,12 @@ def run(
             read(column, 0, probits)
         elif weights[i] > 0:
             row, weight = np.uint64((scores[i] + REACH) * scale + 0.5), np.float32(weights[i])
-            for j in range(len(block)):
-                block[j] += weight * rows[row, j]
+            for j in range(len(shifts)):
+                shift, factor, slope = shifts[j], factors[j], rows[row, 1, j]
+                shifts[j] = shift + weight * (rows[row, 0, j] + slope * shift)
+                factors[j] = factor + weight * (slope + slope * factor + rows[row, 2, j] * shift)
             total += weights[i]
-            if total > steps.limit:
+            if total > steps.limit or weight > steps.largest[row]:
                 _close(column, probits, block, work)
                 total = 0.0
     if total > 0:

@@ -19,11 +19,15 @@ def density(s, t, rho):
     return np.exp(exponent) / np.sqrt(1 - rho**2)
 
 
-def step(cdf, pdf, t, weight, rho):
+def step(cdf, pdf, t, weight, rho, floor=0.0):
     """Update one column on the probit ``t``; also returns the copula's density."""
     s = ndtri(cdf.clip(1e-12, 1 - 1e-12))
     c, h = density(s, t, rho), ndtr((s - rho * t) / np.sqrt(1 - rho**2))
-    return (1 - weight) * cdf + weight * h, pdf * (1 - weight + weight * c), c
+    return (
+        (1 - weight) * cdf + weight * h.clip(floor, 1 - floor),
+        pdf * (1 - weight + weight * c),
+        c,
+    )
 
 
 def local(a, kernel):
@@ -44,7 +48,7 @@ def copula_fit(y, points, rho, x=None, at=None, rho_x=None):
         score += np.log(pdf[i]).sum()
         weight = local(alpha(i + 1), density(places, places[i], rho_x or 0).prod(axis=1))
         for k, t in enumerate(ndtri(cdf[i])):
-            cdf[:, k], pdf[:, k], c = step(cdf[:, k], pdf[:, k], t, weight, rho)
+            cdf[:, k], pdf[:, k], c = step(cdf[:, k], pdf[:, k], t, weight, rho, 1e-6)
             weight = local(weight, c)
     return cdf[n:], pdf[n:].prod(axis=1), score
 

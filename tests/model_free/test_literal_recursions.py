@@ -74,7 +74,7 @@ def test_joint_fit():
     assert fit.prequential == pytest.approx(score, abs=1e-2)
 
 
-@pytest.mark.parametrize(("rho", "steps"), [(0.6, 600), (0.95, 600), (0.9, 9000)])
+@pytest.mark.parametrize(("rho", "steps"), [(0.6, 600), (0.97, 600), (0.9, 9000)])
 def test_density_draws(rho, steps):
     grid = quantiles_of(pb.Copula(rho=rho).fit(Y))[:: 1 if steps < 1000 else 3]
     fit, rng = pb.Copula(rho=rho, grid=grid).fit(Y), np.random.default_rng(2)

@@ -72,7 +72,9 @@ def test_conditional_and_joint_densities_integrate_to_one():
 
 
 @pytest.mark.parametrize("kind", ALL)
-@pytest.mark.parametrize("law", [stats.norm(), stats.gamma(2), stats.lognorm(1)], ids=str)
+@pytest.mark.parametrize(
+    "law", [stats.norm(), stats.gamma(2), stats.lognorm(1)], ids=["normal", "gamma", "lognormal"]
+)
 def test_intervals_cover(kind, law):
     levels, covered = np.array([0.1, 0.5, 0.9]), []
     points, quantiles = law.ppf(levels), kind is pb.QuantileFunction
