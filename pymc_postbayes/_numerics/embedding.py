@@ -62,6 +62,31 @@ def line_cross(values: np.ndarray, nodes: np.ndarray, masses: np.ndarray, kind: 
 
 
 @vectorized
+def shifted_scores(
+    nodes: np.ndarray, masses: np.ndarray, residuals: np.ndarray, weights: np.ndarray, kind: int
+) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+    """The weighted sum of ``cross`` over residuals that share one law, and its derivatives."""
+    d_masses, d_nodes = line_field(nodes, residuals, weights, kind)
+    d_residuals = line_field(residuals, nodes, masses, kind)[1]
+    total = 0.0
+    for j in range(nodes.size):
+        total += masses[j] * d_masses[j]
+        d_nodes[j] *= masses[j]
+    for i in range(residuals.size):
+        d_residuals[i] *= weights[i]
+    return total, d_nodes, d_masses, d_residuals
+
+
+@vectorized
+def line_own(
+    nodes: np.ndarray, masses: np.ndarray, kind: int
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """``own`` of one law on the line, and its derivatives."""
+    own, d_nodes, d_masses, _ = shifted_scores(nodes, masses, nodes, masses, kind)
+    return own, 2.0 * d_nodes, 2.0 * d_masses
+
+
+@vectorized
 def _even_step(nodes: np.ndarray, row: int) -> float:
     """The step between a row's nodes, or NaN if they are not evenly spaced."""
     first, size = nodes[row, 0], nodes.shape[1]

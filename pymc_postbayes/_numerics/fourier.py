@@ -57,6 +57,12 @@ def _nodes(step: float, count: int, bandwidth: float, discrete: bool, nodes: np.
         centre = np.pi * (turn + 1 if turn % 2 else -turn)
         for j in range(count):
             nodes[2, j] += height * exp(-0.5 * (bandwidth * ((j + 0.5) * step - centre)) ** 2)
+    # A mass at zero can be taken out again only if its kernel with itself is exactly one.
+    total = 0.0
+    for j in range(count):
+        total += nodes[2, j]
+    for j in range(count if abs(total - 1.0) < 1e-6 else 0):
+        nodes[2, j] /= total
 
 
 @vectorized
@@ -72,7 +78,7 @@ def fourier_scores(
         bandwidth = max(bandwidth, 0.15)
     for i in range(size):
         shape, scale, value = shapes[i], scales[i], values[i]
-        if not (0.0 <= shape * scale and -1.0 <= scale < 1e100 and abs(shape) < 1e100):
+        if not (shape * scale >= 0.0 and -1.0 <= scale < 1e100 and abs(shape) < 1e100):
             cross[i] = own[i] = np.nan
             continue
         step, count, near = _plan(shape, scale, value, bandwidth, discrete)

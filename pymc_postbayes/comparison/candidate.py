@@ -187,8 +187,10 @@ def _forecasts(
     predictor: Predictor, thetas: Array, rows: np.ndarray, plan: Plan
 ) -> Iterator[tuple[slice, Forecast]]:
     """The forecasts of a few of ``rows`` at a time, with their positions."""
-    simulated = predictor.simulate(thetas, rows, plan.seed)
-    densities = predictor.log_densities(thetas, rows) if predictor.has_density else None
+    unbroken = rows[-1] - rows[0] == len(rows) - 1
+    which = slice(rows[0], rows[-1] + 1) if unbroken else rows  # a slice needs no copy
+    simulated = predictor.simulate(thetas, which, plan.seed)
+    densities = predictor.log_densities(thetas, which) if predictor.has_density else None
     step = max(8, _CELLS_IN_CACHE // simulated[:, 0].size)
     for start in range(0, len(rows), step):
         at = slice(start, start + step)

@@ -43,7 +43,7 @@ def influence(candidate: ModelCandidate, name: str) -> Influence:
             labels = [np.arange(len(w)) * (j == k) for j, w in enumerate(target.weights)]
             amounts = [(w > 0) * float(j == k) for j, w in enumerate(target.weights)]
             units = Units(labels, amounts, count)
-            if tilt := by_shift(target, thetas, units, prior=candidate.method.prior):
+            if tilt := by_shift(candidate.fitted, thetas, units, prior=candidate.method.prior):
                 shift = tilt[0](np.arange(count)).std(axis=0)
         if predictor and predictor.has_density:
             ratio = pull / predictor.log_densities(thetas, slice(None)).std(axis=0)

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from pymc_postbayes._data import Array
+from pymc_postbayes.generalized.fitted import Fitted
 from pymc_postbayes.generalized.target import Target
 
 # The log-weights of some units, of shape (draws, units).
@@ -71,7 +72,7 @@ def by_loss(target: Target, thetas: Array, units: Units) -> LogWeights:
 
 
 def by_shift(
-    target: Target, thetas: Array, units: Units, *, prior: bool
+    fitted: Fitted, thetas: Array, units: Units, *, prior: bool
 ) -> tuple[LogWeights, np.ndarray] | None:
     """Tilt draws that centre on a minimiser to where one Newton step puts it without the unit.
 
@@ -82,18 +83,18 @@ def by_shift(
     The log-weights, and which units move the minimiser too far for them. None if there is no
     minimiser with a Hessian, or too few draws to tilt.
     """
-    size = thetas.shape[1]
+    target, everything, size = fitted.target, fitted.thetas, thetas.shape[1]
     if (
-        10 * size > len(thetas)
+        10 * size > len(everything)
         or size * units.count > _MAX_TILTED_CELLS
-        or not np.isfinite(thetas).all()
+        or not np.isfinite(everything).all()
         or target.without_gradient()
     ):
         return None
-    centre, sds = thetas.mean(axis=0), thetas.std(axis=0)
+    centre, sds = everything.mean(axis=0), everything.std(axis=0)
     if not sds.all():
         return None
-    variances, axes = np.linalg.eigh(np.atleast_2d(np.corrcoef(thetas, rowvar=False)))
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.corrcoef(everything, rowvar=False)))
     if variances[0] < 1e-12:
         return None
     steps = (sds[:, None] * axes * np.sqrt(variances)).T

@@ -70,7 +70,8 @@ class Predictor:
         count = len(self.data.values)
         densities = np.empty((len(thetas), len(self.data.weights[rows])))
         for draws, [values] in self._density.batches(thetas):
-            densities[draws] = values.reshape(len(values), count, -1)[:, rows].sum(axis=2)
+            by_row = values.reshape(len(values), count, -1)[:, rows]
+            np.einsum("srk->sr", by_row, out=densities[draws])
         return densities
 
     def on_test_data(self, test: Mapping[str, Any]) -> "Predictor | None":

@@ -18,8 +18,7 @@ from pymc_postbayes.comparison.reading import check_same_data, read_candidates, 
 from pymc_postbayes.comparison.refits import quiet
 from pymc_postbayes.comparison.scores import COVERED, CRPS, ELPD
 
-_CELLS = 4e6  # draws times rows, which sets the number of draws
-_DRAWS = (250, 4000)
+_DRAWS = (64, 4000)
 _FOLDS = 10
 _MAX_SINGLE_REFITS = 40
 _SLOW_FOLD_SHARE = 0.02  # of the units, that a refit by Markov chains leaves out together
@@ -140,7 +139,7 @@ def compare(
 
 def draws_for(cells: int) -> int:
     """How many draws to score with. Many rows need few: a score's error then lies in the rows."""
-    return int(np.clip(_CELLS / max(cells, 1), *_DRAWS))
+    return int(np.clip(_DRAWS[1] * (1000 / max(cells, 1)) ** 0.7, *_DRAWS))
 
 
 def _deal(doubtful: np.ndarray, units: Units, candidate: Candidate, plan: Plan) -> list[np.ndarray]:

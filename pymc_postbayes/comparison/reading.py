@@ -17,6 +17,7 @@ from pymc_postbayes.comparison.refits import MarkovChain, Martingale, Method, Va
 from pymc_postbayes.generalized.fitted import read_fitted
 from pymc_postbayes.generalized.target import Target
 from pymc_postbayes.generalized.terms import by_name, data_variables
+from pymc_postbayes.martingale.parametric.posterior import PosteriorPredictive
 from pymc_postbayes.martingale.record import recorded_options
 
 
@@ -81,7 +82,7 @@ def _candidate(
         weights = by_name(options.get("weights"), [term.name for term in terms], "weights")
         terms = [x.rebuilt(shift={}, frequencies=weights.get(x.name, x.frequencies)) for x in terms]
         fitted = replace(fitted, target=Target(fitted.target.parameters, terms))
-        simulates = type(options["predictive"]).__name__ == "PosteriorPredictive"
+        simulates = isinstance(options["predictive"], PosteriorPredictive)
         own_limit = all(options.get(key) is None for key in ("loss", "population"))
         if simulates and own_limit and not any(term.settings for term in terms):
             method = MarkovChain(fitted)  # by Doob's theorem

@@ -116,7 +116,7 @@ class Variational:
     quick = has_density = prior = True
 
     def reweighting(self, thetas: Array, units: Units) -> tuple[LogWeights, np.ndarray] | None:
-        return by_shift(self.fitted.target, thetas, units, prior=self.prior)
+        return by_shift(self.fitted, thetas, units, prior=self.prior)
 
     def refit(self, weights: Sequence[Array], count: int, rng: np.random.Generator) -> Refit:
         assert self.fitted.gaussian is not None
@@ -143,7 +143,7 @@ class Martingale:
     def reweighting(self, thetas: Array, units: Units) -> tuple[LogWeights, np.ndarray] | None:
         if self.options.get("importance") is not None:  # the minimiser is not the target's
             return None
-        return by_shift(self.fitted.target, thetas, units, prior=self.prior)
+        return by_shift(self.fitted, thetas, units, prior=self.prior)
 
     def refit(self, weights: Sequence[Array], count: int, rng: np.random.Generator) -> Refit:
         target = self.fitted.target

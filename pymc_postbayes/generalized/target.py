@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Self
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.compile.ops import ViewOp
 from pytensor.gradient import NullTypeGradError
+from pytensor.graph.basic import Apply
 from pytensor.graph.replace import vectorize_graph
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorVariable, subtensor
@@ -33,6 +37,24 @@ _STACKABLE = (
     subtensor.IncSubtensor,
     subtensor.Subtensor,
 )
+
+
+@node_rewriter([ViewOp])
+def _without_views(fgraph: Any, node: Apply) -> list[Any]:
+    """Gradients have been taken by now, so the marks that steer them can go."""
+    return [node.inputs[0]]
+
+
+@node_rewriter([CheckParameterValue])
+def _by_draw(fgraph: Any, node: Apply) -> list[Any] | None:
+    """An invalid parameter must spoil its own draw, and not the whole stack."""
+    if not node.op.can_be_replaced_by_ninf:
+        return None
+    value, *valid = node.inputs
+    return [pt.switch(reduce(pt.and_, valid), value, -np.inf).astype(value.dtype)]
+
+
+_STACKING = in2out(_without_views, _by_draw)
 
 
 class OverDraws:
@@ -70,7 +92,8 @@ class OverDraws:
     @cached_property
     def _function(self) -> Callable[..., list[np.ndarray]]:
         stack = pt.tensor(dtype="float64", shape=(None, *self.vector.type.shape))
-        stacked = vectorize_graph(self.outputs, {self.vector: stack}) if self.batch > 4 else None
+        outputs = rewrite_graph(self.outputs, include=(), custom_rewrite=_STACKING, clone=True)
+        stacked = vectorize_graph(outputs, {self.vector: stack}) if self.batch > 4 else None
         if stacked is None or not all(_stacks(node.op) for node in toposort(stacked)):
             single = quick_function([self.vector, *self.others], self.outputs)
             return lambda thetas, *others: [
@@ -188,8 +211,8 @@ def _shares(term: Term) -> TensorVariable:
     """
     if term.additive:
         return term.rows
-    present = np.flatnonzero(term.data.weights)
-    summed = (term.rows[present] * term.data.weights[present]).sum()
+    weights = term.data.weights
+    summed = pt.switch(weights > 0, weights * term.rows, 0.0).sum()
     return term.rows + (term.total - summed) / np.float64(term.data.size)
 
 

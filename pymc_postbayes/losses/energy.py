@@ -59,7 +59,7 @@ class Energy(KernelLoss):
         return self if self.scale else replace(self, scale=balanced_scales(residuals))
 
     def graph(self, law: Law, *tables: TensorVariable) -> LossGraph:
-        scores = self._scores(law, *tables)
+        scores = self.scores(law, *tables)
         total = scores.own_sum - 2 * scores.cross_sum
         return LossGraph(total, scores.own - 2 * scores.cross, additive=scores.smooth)
 

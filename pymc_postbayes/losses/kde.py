@@ -11,6 +11,7 @@ from pymc_postbayes._data import Sample
 from pymc_postbayes._numerics.smoothing import smoothed_logs, smoothed_sum
 from pymc_postbayes._ops import kernel_op
 from pymc_postbayes.losses.base import Loss, LossGraph
+from pymc_postbayes.losses.bounds import require_honest_censoring
 from pymc_postbayes.losses.inputs import (
     Lengths,
     as_lengths,
@@ -51,6 +52,7 @@ class KDE(Loss):
 
     def graph(self, law: Law, *tables: TensorVariable) -> LossGraph:
         values, weights = tables
+        require_honest_censoring(law)
         atoms = law.atoms()
         nodes = (atoms.nodes if law.columns else atoms.nodes[..., None]).astype("float64")
         masses = (atoms.masses / atoms.masses.sum(axis=-1, keepdims=True)).astype("float64")

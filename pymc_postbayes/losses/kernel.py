@@ -11,10 +11,11 @@ from pytensor.tensor import TensorVariable
 
 from pymc_postbayes._data import Array, Sample
 from pymc_postbayes._numerics import embedding, line, radial
-from pymc_postbayes._numerics.fourier import fourier_scores
-from pymc_postbayes._numerics.poisson import poisson_scores, poisson_table
+from pymc_postbayes._numerics.poisson import poisson_table
 from pymc_postbayes._ops import kernel_op
 from pymc_postbayes.losses.base import Loss
+from pymc_postbayes.losses.bounds import require_honest_censoring
+from pymc_postbayes.losses.family_scores import family_scorer, holds_poisson
 from pymc_postbayes.losses.law import Atoms, Law
 from pymc_postbayes.losses.normal_scores import (
     Scores,
@@ -22,6 +23,7 @@ from pymc_postbayes.losses.normal_scores import (
     normal_scores,
     student_scores,
 )
+from pymc_postbayes.losses.shifted import location_index, shifted_scores
 
 
 class KernelLoss(Loss):
@@ -41,7 +43,7 @@ class KernelLoss(Loss):
         route = self._route(law)
         if route == "bernoulli":
             table = radial.evaluate(self._kind, np.arange(2.0) / width)
-        elif route == "poisson":
+        elif route == "family" and holds_poisson(law):
             table = poisson_table(data.values, float(width))
         elif route == "line":
             index = np.argsort(data.values)
@@ -60,37 +62,29 @@ class KernelLoss(Loss):
             return "rows"
         if isinstance(family, pm.Bernoulli):
             return "bernoulli"
-        if self._kind != radial.GAUSSIAN:
-            return "rows"
-        if isinstance(family, pm.Poisson):
-            return "poisson"
-        if isinstance(family, pm.Gamma | pm.Exponential | pm.NegativeBinomial | pm.Binomial):
-            return "fourier"
-        return "student" if has_student_scores(law) else "rows"
+        if self._kind == radial.GAUSSIAN and has_student_scores(law):
+            return "student"
+        if location_index(law) is not None:
+            return "shifted"
+        return "family" if self._kind == radial.GAUSSIAN else "rows"
 
-    def _scores(self, law: Law, *tables: TensorVariable) -> Scores:
+    def scores(self, law: Law, *tables: TensorVariable) -> Scores:
+        """The kernel's expectations, given the arrays of `tabulate`."""
+        require_honest_censoring(law)
         values, weights, width, table = tables
         route = self._route(law)
         if route == "normal":
             return normal_scores(self._kind, law, values, weights, width)
         if route == "student":
             return student_scores(law, values, weights, width)
+        if route == "shifted":
+            return shifted_scores(self._kind, law, values, weights, width)
         if route == "bernoulli":
             p, same, gap = law.params[0], table[0], table[0] - table[1]
             cross = same - gap * (p + values * (1 - 2 * p))
             return Scores.of_rows(cross, same - 2 * gap * p * (1 - p), weights)
-        if route == "fourier":
-            inputs: tuple[Any, ...] = (
-                *_shape_and_scale(law),
-                values,
-                width,
-                np.array(law.discrete),
-            )
-            cross, own = kernel_op(fourier_scores, *inputs, wrt=2, values=2, rowwise=True)
-            return Scores.of_rows(cross, own, weights)
-        if route == "poisson":
-            inputs = (law.params[0], values, table, width)
-            cross, own = kernel_op(poisson_scores, *inputs, wrt=1, values=2, rowwise=True)
+        if route == "family" and (scorer := family_scorer(law, law.dist, width, table)):
+            cross, own = scorer(values)
             return Scores.of_rows(cross, own, weights)
         return self._atom_scores(law, *tables)
 
@@ -137,13 +131,3 @@ class KernelLoss(Loss):
         first.sort()
         second.sort()
         return embedding.line_means(first, second, self._kind)
-
-
-def _shape_and_scale(law: Law) -> tuple[TensorVariable, TensorVariable]:
-    """The law's parameters as `_numerics.fourier` takes them."""
-    *others, last = (x.astype("float64") for x in law.params)
-    if isinstance(law.family, pm.Exponential):
-        return pt.ones_like(last), last
-    if isinstance(law.family, pm.Binomial):
-        return -others[0], -last
-    return others[0], (1 - last) / last if law.discrete else last

@@ -98,7 +98,7 @@ class MMD(KernelLoss):
         return replace(self, bandwidth=as_lengths("bandwidth", bandwidth))
 
     def graph(self, law: Law, *tables: TensorVariable) -> LossGraph:
-        scores = self._scores(law, *tables)
+        scores = self.scores(law, *tables)
         if not self.outliers:
             total = scores.own_sum - 2 * scores.cross_sum
             return LossGraph(total, scores.own - 2 * scores.cross, additive=scores.smooth)

@@ -5,12 +5,14 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from pymc_postbayes.losses.bounds import require_honest_censoring
 from pymc_postbayes.losses.inputs import shared_parameter
 from pymc_postbayes.losses.law import Law
 
 
 def log_power_integral(law: Law, power: float) -> TensorVariable:
     """The log of the integral, or the sum, of ``p**(1 + power)``; by row in a regression."""
+    require_honest_censoring(law)
     b, family = np.float64(power), law.family
     if isinstance(family, pm.MvNormal) or (law.columns and isinstance(family, pm.Normal)):
         return b * law.logp(law.params[0]) - 0.5 * (law.columns or 1) * np.log1p(b)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -117,6 +118,8 @@ class DensityLaw(Law):
             base, lower, upper = dist.owner.inputs
             atoms = self._discretize(base, False)
             return Atoms(pt.clip(atoms.nodes, lower, upper), atoms.masses, atoms.ordered)
+        if isinstance(op, TruncatedRV) and not _is_float(dist):
+            return self._truncated_counts(dist)
         if isinstance(op, pm.DiracDelta):
             nodes = support_point(dist)[None]
             return Atoms(nodes, pt.ones_like(nodes, dtype="float64"))
@@ -140,7 +143,15 @@ class DensityLaw(Law):
             nodes, masses = (pt.concatenate([c[i] for c in columns]) for i in (0, 1))
         return Atoms(nodes, masses)
 
-    def _counts(self, dist: TensorVariable) -> Atoms:
+    def _truncated_counts(self, dist: TensorVariable) -> Atoms:
+        """Normalised by their own sum, since the gradients of PyMC's constant are slow series."""
+        *inputs, lower, upper = dist.owner.inputs
+        base = dist.owner.op.base_rv_op.make_node(*inputs).default_output()
+        nodes = self._counts(base, lower, upper).nodes
+        logs = pt.switch(nodes <= upper, pm.logp(base, nodes.astype(base.dtype)), -np.inf)
+        return Atoms(nodes, pt.special.softmax(logs, axis=0), ordered=True, even=True)
+
+    def _counts(self, dist: TensorVariable, first: Any = -np.inf, last: Any = np.inf) -> Atoms:
         """A window of the support, thinned where the law is far wider than the window."""
         op, step = dist.owner.op, pt.constant(1.0, dtype="float64")
         if isinstance(op, pm.Bernoulli | pm.Categorical):
@@ -153,12 +164,14 @@ class DensityLaw(Law):
                 centre = support_point(dist)
                 reach = self._reach / (ROOT_TWO_PI * pt.exp(pm.logp(dist, centre)))
                 reach = pt.minimum(reach, self._reach * 3.0 * (pt.abs(centre) + 1))
-            lower = pt.floor(centre - reach)
+            centre = pt.clip(centre.astype("float64"), first, last)
+            lower = pt.maximum(pt.floor(centre - reach), first)
             if self.data.values.min() >= 0:
                 lower = pt.maximum(lower, 0)
-            step = disconnected_grad(pt.maximum(1, pt.ceil((centre + reach - lower) / self.nodes)))
-            first = disconnected_grad(lower) + step // 2
-            nodes = first + step * pt.shape_padright(np.arange(self.nodes), dist.ndim)
+            span = pt.minimum(centre + reach, last) - lower
+            step = disconnected_grad(pt.maximum(1, pt.ceil(span / self.nodes)))
+            start = disconnected_grad(lower) + step // 2
+            nodes = start + step * pt.shape_padright(np.arange(self.nodes), dist.ndim)
         masses = step * pt.exp(pm.logp(dist, nodes.astype(dist.dtype)))
         return Atoms(nodes, masses, ordered=True, even=True)
 
@@ -194,7 +207,11 @@ class DensityLaw(Law):
         else:
             bend = self._reach / (3.5 if local or transform is not None else 2)
             offsets, widths = 2 * np.sinh(bend * grid), 2 * bend * np.cosh(bend * grid)
-        nodes, density = place(centre + scale * pt.shape_padright(offsets, dist.ndim))
+        u = centre + scale * pt.shape_padright(offsets, dist.ndim)
+        nodes, density = place(u)
+        # Where the density is zero its gradient is often NaN, so it is taken at the centre.
+        possible = disconnected_grad(density) > 0
+        density = possible * place(pt.switch(possible, u, centre))[1]
         masses = density * scale * pt.shape_padright(widths * (grid[1] - grid[0]), dist.ndim)
         if not local and not anchored:
             masses = masses / masses.sum(axis=0)

@@ -28,6 +28,18 @@ DENSITIES = {
 }
 
 
+def vector_rows(logp, shape, **options):
+    """PyMC reads the length of a row off a parameter, so there is one for that alone."""
+    return pm.CustomDist.dist(
+        THETA,
+        np.zeros(shape[1]),
+        logp=lambda x, theta, _: logp(x, theta.ravel()[0], theta.ravel()[1]),
+        signature="(p),(d)->(d)",
+        size=shape[0],
+        **options,
+    )
+
+
 def stein_sum(x, scores, m, dm):
     """n D for the kernel m(x) m(x') (1 + |x - x'|^2)^(-1/2), term by term."""
     gaps = x[:, None] - x
@@ -46,11 +58,12 @@ def stein_sum(x, scores, m, dm):
 def test_ksd_is_the_double_sum(name, columns, robust):
     logp, score = DENSITIES[name]
     x = np.random.default_rng(0).normal(size=(301, columns))
+    values = x[:, 0] if columns == 1 else x
     if columns == 1:
-        values, options = x[:, 0], {"logp": lambda x, a, b: logp(x[..., None], a.sum(), b.sum())}
+        options = {"logp": lambda x, a, b: logp(x[..., None], a.sum(), b.sum()), "shape": 301}
+        dist = pm.CustomDist.dist(THETA[0], THETA[1], **options)
     else:
-        values, options = x, {"logp": logp, "signature": "(),()->(d)"}
-    dist = pm.CustomDist.dist(THETA[0], THETA[1], shape=values.shape, **options)
+        dist = vector_rows(logp, x.shape)
     probe = Probe(pb.KSD(1.0, robust), dist, values)
 
     scale = 2 * np.sqrt(columns) * 1.4826 * stats.median_abs_deviation(x)
@@ -110,9 +123,7 @@ def test_a_lattice_model_is_recovered_from_its_exact_frequencies(states):
         return field * x.sum(-1) + coupling * (x[..., 1:] * x[..., :-1]).sum(-1)
 
     x = np.array(list(itertools.product(states, repeat=4)))
-    dist = pm.CustomDist.dist(
-        THETA[0], THETA[1], logp=energy, signature="(),()->(d)", shape=x.shape, dtype="int64"
-    )
+    dist = vector_rows(energy, x.shape, dtype="int64")
     loss = pb.DiscreteFisher(3 if len(states) == 3 else None)
     probe = Probe(loss, dist, x, np.exp(energy(x, -0.3, 0.2)))
     fit = optimize.minimize(probe.total, [0, 0], jac=probe.gradient)

@@ -146,4 +146,5 @@ class SimulatedLaw(Law):
         if not self.identical:
             draws = draws.swapaxes(0, 1)
             masses = pt.broadcast_to(masses, (draws.shape[0], draws.shape[1]))
-        return Atoms(draws, masses, independent=self.averaged)
+        unrelated = self._smooth is None and not self.identical  # a regression's data sets
+        return Atoms(draws, masses, independent=self.averaged or unrelated)

@@ -1,5 +1,6 @@
 """The Op through which a black box enters a model's log-density."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -46,6 +47,23 @@ class Source:
     def even(self, values: Values) -> bool:
         """Whether the draws come from evenly spread noise."""
         return not self.averaged and self.simulator.habits(values).columns > 0
+
+    def first_count(self, values: Values) -> int:
+        """The number of simulations from which a pilot starts."""
+        if self.count:
+            return self.count
+        if self.simulator.per_row:
+            return 16
+        plain = min(max(256, 8 * self.size), self.limit)
+        return self.rounded(values, 128 if self.even(values) else plain)
+
+    def rounded(self, values: Values, count: float) -> int:
+        """Round up to a number that the simulator makes without waste."""
+        simulator = self.simulator
+        if self.even(values) and simulator.habits(values).resizable:
+            return 2 ** math.ceil(math.log2(count))
+        unit = 1 if simulator.per_row else simulator.rows
+        return unit * math.ceil(count / unit)
 
     def tuning_count(self, values: Values) -> int:
         """Enough frozen simulations to find the loss's minimum and its curvature."""

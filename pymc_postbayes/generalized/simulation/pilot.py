@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_postbayes._data import Array
-from pymc_postbayes.generalized.simulation.caller import Values
-from pymc_postbayes.generalized.simulation.op import Source
 from pymc_postbayes.generalized.simulation.target import Plan, Site, Target, fresh_seeds
 from pymc_postbayes.generalized.simulation.walk import Walk
 
@@ -82,7 +80,7 @@ def run_pilot(target: Target, start: Array, root: Array) -> Walk:
         source.simulator.examine(values)
     size = len(start)
     window = 60 * size + 60
-    walk = Walk(start, [Plan(_first_count(*pair)) for pair in sources], start, root)
+    walk = Walk(start, [Plan(source.first_count(values)) for source, values in sources], start, root)
 
     def settle(windows: int, frozen: bool) -> None:
         walk.restart(target, rng)
@@ -94,7 +92,7 @@ def run_pilot(target: Target, start: Array, root: Array) -> Walk:
         if not (source.count or source.even(values)):  # a chain cannot move through much noise
             variance = Noise.measure([site], walk.plans, i, rng).variance[0]
             count = min(walk.plans[i].count * np.clip(variance, 1, 8), source.limit)
-            walk.plans[i] = Plan(_whole(source, values, count))
+            walk.plans[i] = Plan(source.rounded(values, count))
     settle(2, frozen=True)
     while True:
         sites = _design(target, walk, rng)
@@ -107,25 +105,6 @@ def run_pilot(target: Target, start: Array, root: Array) -> Walk:
         settle(1, frozen=True)
     settle(1, frozen=False)
     return walk
-
-
-def _first_count(source: Source, values: Values) -> int:
-    if source.count:
-        return source.count
-    if source.simulator.per_row:
-        return 16
-    if source.even(values):
-        return 128 if source.simulator.habits(values).resizable else _whole(source, values, 128)
-    return _whole(source, values, min(max(256, 8 * source.size), source.limit))
-
-
-def _whole(source: Source, values: Values, count: float) -> int:
-    """Round up to a number that the simulator makes without waste."""
-    simulator = source.simulator
-    if source.even(values) and simulator.habits(values).resizable:
-        return 2 ** math.ceil(math.log2(count))
-    unit = 1 if simulator.per_row else simulator.rows
-    return unit * math.ceil(count / unit)
 
 
 def _design(target: Target, walk: Walk, rng: np.random.Generator) -> list[Site]:
@@ -169,4 +148,4 @@ def _revise(
             "few), or use a loss that the data fit better, such as pb.MMD(outliers=0.25)."
         )
     growth = np.clip(math.sqrt(ratio) if even else 1.2 * ratio, 1.5, 8)
-    return Plan(_whole(source, values, min(plan.count * growth, source.limit)))
+    return Plan(source.rounded(values, min(plan.count * growth, source.limit)))

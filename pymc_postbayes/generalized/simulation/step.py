@@ -14,6 +14,7 @@ from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
+from pymc.variational import Approximation, Inference
 from pytensor.tensor import TensorVariable
 
 from pymc_postbayes._ops import LossMarker
@@ -124,7 +125,7 @@ def refuse_other_samplers(name: str) -> None:
     """Raise if a black box's log-density is being built for a sampler that would keep its seeds."""
     for frame in _callers():
         owner = frame.f_locals.get("self") if "self" in frame.f_code.co_varnames[:1] else None
-        sampler = isinstance(owner, BlockedStep | SMC_KERNEL | pm.Inference | pm.Approximation)
+        sampler = isinstance(owner, BlockedStep | SMC_KERNEL | Inference | Approximation)
         if sampler and not isinstance(owner, PseudoMarginal):
             raise _refusal(name, type(owner).__name__)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.custom import CustomSymbolicDistRV
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pytensor.graph.replace import vectorize_graph
 
 from pymc_postbayes._data import Array, Sample
@@ -70,8 +70,8 @@ class Family:
     def law(self) -> DensityLaw:
         assert self.term.template is not None
         dist, shape = self.term.template.dist, self.term.observed.shape
-        nodes = DensityLaw(dist, self.data, shape).nodes * self.refinement
-        return DensityLaw(dist, self.data, shape, nodes)
+        nodes = 64 if DensityLaw(dist, self.data, shape).identical else 32
+        return DensityLaw(dist, self.data, shape, nodes * self.refinement)
 
     @cached_property
     def identical(self) -> bool:
@@ -155,8 +155,17 @@ class Family:
     def _draw(self, inputs: Any, rng: np.random.Generator, count: int, even: bool = False) -> Array:
         simulator = self._simulator[0]
         simulator.per_row = not self.identical
+        if self._resizable and not (even and simulator.habits(inputs).resizable):
+            return simulator.dataset(inputs, rng, int(count))[:, None]
         drawn = simulator.draw(inputs, rng, int(count), even=even)
         return drawn[:, None] if self.identical else drawn
+
+    @cached_property
+    def _resizable(self) -> bool:
+        """Whether this is one of PyMC's own distributions, which draws any number of rows."""
+        own = not isinstance(self.law.family, CustomDistRV | CustomSymbolicDistRV)
+        by_rows = self.data.values.shape == self.term.observed.shape
+        return own and by_rows and self.has_density and self.identical
 
     def _inputs(self, thetas: Array) -> Iterator[Any]:
         for _, values in self._simulator[1].batches(thetas):

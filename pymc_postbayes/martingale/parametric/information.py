@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,15 +33,14 @@ class Chart:
         moved = thetas + steps
         if not self._curved:
             return moved
-        starts, slopes, left = self._values(thetas), self.slopes(thetas, steps), slice(None)
-        for halvings in range(1, 40):
-            ends = [x[left] + slope[left] for x, slope in zip(starts, slopes, strict=True)]
-            names = (rv.name for rv in self.parameters.rvs)
-            moved[left] = self.parameters.unconstrain(dict(zip(names, ends, strict=True)))
-            left = np.flatnonzero(~np.isfinite(moved.sum(axis=1)))  # type: ignore[assignment]
-            if not np.size(left):
+        names = [rv.name for rv in self.parameters.rvs]
+        lines = list(zip(names, self._values(thetas), self.slopes(thetas, steps), strict=True))
+        left: Any = slice(None)
+        for length in 0.5 ** np.arange(30):
+            ends = {name: x[left] + length * slope[left] for name, x, slope in lines}
+            moved[left] = self.parameters.unconstrain(ends)
+            if not len(left := np.flatnonzero(~np.isfinite(moved.sum(axis=1)))):
                 break
-            slopes = [slope / 2 for slope in slopes] if halvings < 39 else slopes
         moved[left] = thetas[left]
         return moved
 
@@ -102,7 +101,8 @@ def scores(
             totals = masses.sum(axis=2, keepdims=True)
             masses = masses / totals
             means = np.einsum("dalk,dlk->dal", slopes, masses)
-        slopes -= means[..., None]
+        if family.by_quadrature or family.identical:  # a few simulations would lose variance
+            slopes -= means[..., None]
         shares = family.frequencies / family.data.size
         drift = np.abs(means @ shares).max() * np.sqrt(family.data.size)
         error = max(error, drift, (np.abs(totals[..., 0] - 1) @ shares).max())

@@ -31,7 +31,8 @@ def choose_route(
     skew = np.abs(skews).max()
     blocks = int(np.clip(np.ceil(12 * skew), 4, _MOST_BLOCKS))
     cheap = blocks * cells * len(centre) < _CHEAP
-    if skew > (_MILD if cheap else _BEARABLE):
+    few = n < 10 * len(centre)  # then a symmetric limit is far from Gaussian too
+    if skew > _BEARABLE or (cheap and (few or skew > _MILD)):
         return Blocks(information, n, sizes, blocks, cells)
     variances = n * (_left(n) - _left(sizes))
     share = 1 - n / sizes[-1]
