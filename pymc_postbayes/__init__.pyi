@@ -35,12 +35,12 @@ from .plots.predictive import plot_predictive as plot_predictive
 from .plots.sensitivity import plot_sensitivity as plot_sensitivity
 from .predictives.base import Predictive as Predictive
 from .predictives.bootstrap import BayesianBootstrap as BayesianBootstrap
-from .predictives.check import check_martingale as check_martingale
+from .martingale.check import check_martingale as check_martingale
 from .predictives.copula import Copula as Copula
 from .predictives.newton import NewtonMixture as NewtonMixture
-from .predictives.plugin import PlugIn as PlugIn
-from .predictives.posterior import PosteriorPredictive as PosteriorPredictive
+from .martingale.parametric.plugin import PlugIn as PlugIn
+from .martingale.parametric.posterior import PosteriorPredictive as PosteriorPredictive
 from .predictives.quantile import QuantileFunction as QuantileFunction
-from .predictives.semiparametric import Semiparametric as Semiparametric
+from .martingale.parametric.semiparametric import Semiparametric as Semiparametric
 
 __version__: str

@@ -72,6 +72,11 @@ class Parameters:
         """The positions of ``rvs`` in the vector."""
         return np.array([i for rv in rvs for i in range(self.size)[self.slices[rv]]], dtype=int)
 
+    @property
+    def constrained(self) -> np.ndarray:
+        """The positions of the variables that have a transform."""
+        return self.indices(rv for rv in self.rvs if self.transforms[rv])
+
     def names(self, indices: Iterable[int]) -> list[str]:
         """The variables that own these positions."""
         chosen = set(indices)

@@ -16,7 +16,8 @@ from pymc_postbayes._data import Array, as_values
 from pymc_postbayes._model import Parameters, evaluate
 from pymc_postbayes.generalized.simulation.caller import FunctionSimulator, Simulator, simulator_for
 from pymc_postbayes.generalized.simulation.laws import has_density
-from pymc_postbayes.generalized.target import OverDraws, stabilized
+from pymc_postbayes.generalized.target import OverDraws
+from pymc_postbayes.generalized.objective import stabilized
 from pymc_postbayes.generalized.template import Template, substitute, without_draws
 from pymc_postbayes.generalized.term import Term
 

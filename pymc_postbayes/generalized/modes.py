@@ -40,7 +40,7 @@ def search(
 ) -> list[Minimum]:
     """Descend from each of ``starts`` and from some points around the best."""
     terms, parameters = [f.term for f in functions], functions[0].parameters
-    kinked = any(term.loss and term.loss.kinked for term in terms)
+    kinked = any(term.kinked for term in terms)
 
     def descend(theta: np.ndarray, basis: np.ndarray) -> Minimum:
         return minimize(objective, theta, basis=basis, whiten=False, kinked=kinked, tolerance=0.03)
@@ -54,7 +54,7 @@ def search(
         scales = probe(objective, best.theta, list(moving[:, None]), np.sqrt(variances(best.basis)))
         # As far as an estimate would wander if it rested on a few rows.
         reach = scales * np.sqrt(rows / min(size, 4))
-        constrained = parameters.indices(rv for rv in parameters.rvs if parameters.transforms[rv])
+        constrained = parameters.constrained
         reach[constrained] = np.minimum(reach[constrained], 0.7)
         scales = np.minimum(scales, reach)
     for _ in range(restarts):

@@ -70,16 +70,25 @@ class TermFunction:
         return quick_function([self.parameters.vector, *self.term.tables], self._graphs[1])
 
 
+def stabilized(graph: TensorVariable) -> TensorVariable:
+    """``graph`` with the logs of sigmoids in a form that does not overflow."""
+    return rewrite_graph(graph, include=(), custom_rewrite=_STABLE_LOGITS, clone=True)
+
+
+def with_gradient(value: TensorVariable, vector: TensorVariable) -> list[TensorVariable]:
+    """``value``, and its gradient in ``vector`` if it has one."""
+    value = stabilized(value)
+    try:
+        return [value, pt.grad(value, vector, disconnected_inputs="ignore")]
+    except (NotImplementedError, NullTypeGradError):
+        return [value]
+
+
 def differentiate(
     value: TensorVariable, vector: TensorVariable, *others: TensorVariable
 ) -> Callable[..., tuple[float, Array | None]]:
     """A function that gives ``value`` and its gradient in ``vector``, or None if it has none."""
-    value = rewrite_graph(value, include=(), custom_rewrite=_STABLE_LOGITS, clone=True)
-    try:
-        outputs = [value, pt.grad(value, vector, disconnected_inputs="ignore")]
-    except (NotImplementedError, NullTypeGradError):
-        outputs = [value]
-    function = quick_function([vector, *others], outputs)
+    function = quick_function([vector, *others], with_gradient(value, vector))
 
     def call(*arguments: Any) -> tuple[float, Array | None]:
         value, *gradient = function(*arguments)

@@ -27,7 +27,7 @@ from pymc_postbayes.generalized.terms import (
 from pymc_postbayes.generalized.tuning import tune
 from pymc_postbayes.losses.base import Loss
 from pymc_postbayes.losses.log import LogLoss
-from pymc_postbayes.losses.mmd import MMD
+from pymc_postbayes.losses.mmd import DEFAULT_LOSS
 
 
 def generalize(
@@ -84,7 +84,7 @@ def generalize(
     settings = {
         name: make_settings(
             name,
-            losses.get(name, MMD(outliers=0.25)),
+            losses.get(name, DEFAULT_LOSS),
             rates.get(name, "auto"),
             counts.get(name),
             targets.get(name, "ideal"),

@@ -22,7 +22,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pymc_postbayes._data import Array, Sample
 from pymc_postbayes._model import Parameters, quick_function
 from pymc_postbayes._ops import KernelOp
-from pymc_postbayes.generalized.objective import _STABLE_LOGITS
+from pymc_postbayes.generalized.objective import stabilized, with_gradient
 from pymc_postbayes.generalized.term import Term
 
 _CELLS_IN_A_BATCH = 2**16  # few enough for the processor's cache
@@ -222,15 +222,3 @@ def cells(term: Term) -> int:
     if term.law is None or term.route == "closed form":
         return size
     return max(size, term.law.nodes) if term.law.identical else size * _ATOMS
-
-
-def stabilized(graph: TensorVariable) -> TensorVariable:
-    return rewrite_graph(graph, include=(), custom_rewrite=_STABLE_LOGITS, clone=True)
-
-
-def with_gradient(value: TensorVariable, vector: TensorVariable) -> list[TensorVariable]:
-    value = stabilized(value)
-    try:
-        return [value, pt.grad(value, vector, disconnected_inputs="ignore")]
-    except (NotImplementedError, NullTypeGradError):
-        return [value]

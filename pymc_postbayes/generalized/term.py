@@ -170,6 +170,10 @@ class Term:
         return self._graph.rows
 
     @property
+    def kinked(self) -> bool:
+        return self.loss is not None and self.loss.kinked
+
+    @property
     def additive(self) -> bool:
         return self._graph.additive
 

@@ -23,14 +23,24 @@ from pymc_postbayes.losses.log import LogLoss
 __all__ = ["Term", "read_terms"]
 
 
-def read_terms(model: pm.Model, loss: Loss | Mapping[str, Loss] | None = None) -> list[Term]:
+def read_terms(
+    model: pm.Model, loss: Loss | Mapping[str, Loss] | None = None, weights: Any = None
+) -> list[Term]:
     """One term for each observed variable and ``LossPotential``, as it was tuned.
 
     An ordinary observed variable has the log loss at rate one. ``loss``, one or a dict by name,
     replaces the observed variables' own; it is tuned here, with an automatic rate and no shift.
+    ``weights``, likewise, replace their frequencies.
     """
     variables = data_variables(model)
     terms = [read_term(model, x) for x in variables]
+    given = by_name(weights, [term.name for term in terms], "weights")
+    terms = [
+        term.rebuilt(frequencies=as_values(f"weights of {term.name}", given[term.name]))
+        if term.name in given
+        else term
+        for term in terms
+    ]
     losses = by_name(loss, [rv.name for rv in model.observed_RVs], "loss")
     for x in variables:
         if is_generalized(x) and x.name not in losses:

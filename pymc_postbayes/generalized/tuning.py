@@ -258,4 +258,4 @@ def _settle_start(
 
 
 def _kinked(terms: Sequence[Term]) -> bool:
-    return any(term.loss and term.loss.kinked for term in terms)
+    return any(term.kinked for term in terms)

@@ -124,3 +124,6 @@ class MMD(KernelLoss):
 
 def _default_bandwidth(values: Array, weights: Array) -> Array:
     return require_variation("bandwidth", median_distance(values, weights))
+
+
+DEFAULT_LOSS = MMD(outliers=0.25)

@@ -37,11 +37,15 @@ class Readings(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """All that a worker needs. ``estimator`` is None where no parameters are to be minimised."""
+    """All that a worker needs. ``estimator`` is None where no parameters are to be minimised.
+
+    ``shares`` hold how much of the limit's variance each step has reached.
+    """
 
     resampler: Resampler
     statistics: Statistics
     estimator: Any
+    shares: Sequence[float]
 
     def batch(self, total: int) -> int:
         """The draws to take at once. It must not depend on the workers, as the draws do on it."""
@@ -50,15 +54,16 @@ class Job:
         if resampler.batch is None and not (minimises or self.statistics.functions):
             return max(1, _CELLS_IN_CACHE // resampler.cells)
         most = [resampler.batch, _CELLS_IN_MEMORY // resampler.cells, total // _FEWEST_TASKS]
-        if minimises and hasattr(self.estimator, "batch"):
+        if minimises:
             most[1] = self.estimator.batch if resampler.batch is None else most[1]
             most.append(self.estimator.batch)
         return max(1, min(x for x in most if x is not None))
 
     def read(self, rng: np.random.Generator, draws: range) -> Readings:
         thetas, found, converged = [], [], np.ones(len(draws), bool)
-        for stage in self.resampler.stages(rng, draws):
-            theta, solved = self._parameters(stage, rng, len(draws))
+        seed = rng.integers(2**63) if self.estimator else None
+        for stage, share in zip(self.resampler.stages(rng, draws), self.shares, strict=True):
+            theta, solved = self._parameters(stage, seed, draws, share)
             thetas.append(theta)
             found.append(self.statistics(stage.population))
             for marks in (solved, stage.converged):
@@ -69,13 +74,13 @@ class Job:
         statistics = {name: _by_step([x[name] for x in found]) for name in found[0]}
         return Readings(_by_step(thetas), converged, statistics, dict(stage.curves))
 
-    def _parameters(self, stage: Stage, rng: np.random.Generator, draws: int) -> tuple[Array, Any]:
+    def _parameters(self, stage: Stage, seed: Any, draws: range, share: float) -> tuple[Array, Any]:
         if stage.thetas is not None:
             return stage.thetas, None
         if self.estimator is None:
-            return np.empty((draws, 0)), None
-        size = {} if stage.size is None else {"size": stage.size}
-        return self.estimator.read(stage.population, rng, **size)
+            return np.empty((len(draws), 0)), None
+        rng = np.random.default_rng(seed)
+        return self.estimator.read(stage.population, rng, draws=draws, share=share, size=stage.size)
 
 
 def run(job: Job, total: int, seed: np.random.SeedSequence, **workers: Any) -> Readings:

@@ -135,6 +135,8 @@ def sample_martingale(
             loss=loss, prior=prior, weights=weights, backend=backend, **extras,
         )  # fmt: skip
         given = data = subject.data
+        if wanted and not (len(subject.terms) == 1 and subject.terms[0].template):
+            raise ValueError("`statistics` need a model with one observed variable, or `observed`.")
     request = make_request(
         data, population=population, paths=paths, populations=bool(wanted), subject=subject,
         jax=backend == "jax", draws=total, seed=seeds[0], cores=cores, progressbar=progressbar,
@@ -144,7 +146,8 @@ def sample_martingale(
     resampler = resampler_of(predictive, request)
     layout = _Layout.of(subject, reader, resampler, var_names, paths)
 
-    job = Job(resampler, reader, subject and subject.estimator)
+    estimator = subject.prepared(predictive, request, resampler) if subject else None
+    job = Job(resampler, reader, estimator, 1 - data.size / (data.size + np.array(request.steps)))
     readings = run(job, total, seeds[1], cores=cores, executor=executor, progressbar=progressbar)
     readings, chains = _whole_chains(readings, chains, total)
     _warn_of_failures(readings.converged)

@@ -9,8 +9,9 @@ import pymc as pm
 from pymc_postbayes._data import Sample
 from pymc_postbayes._model import Parameters
 from pymc_postbayes.generalized.rewrite import reweighted
-from pymc_postbayes.generalized.terms import Term, by_name, read_terms
+from pymc_postbayes.generalized.terms import Term, by_name, data_variables, read_terms
 from pymc_postbayes.martingale.estimator import Estimator
+from pymc_postbayes.predictives.base import Request, Resampler
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +51,7 @@ class Subject:
     ) -> "Subject":
         """Read ``model``, and fit it unless the predictive has the limit without a minimiser."""
         if limit_only and getattr(predictive, "samples_model", False):
-            terms = read_terms(with_weights(model, weights), loss)
+            terms = read_terms(model, loss, weights)
             if not terms:
                 raise ValueError("The model has no observed variable, so nothing to resample.")
             return cls(model, weights, Parameters(model), terms, terms[0].data, None, {"prior": 1})
@@ -67,12 +68,21 @@ class Subject:
         )
         return cls(model, weights, fit.parameters, fit.terms, fit.data, fit, fit.attrs)
 
+    def prepared(self, predictive: Any, request: Request, resampler: Resampler) -> Estimator | None:
+        """The estimator, ready for the populations of ``resampler``, if it is to read them."""
+        if self.estimator is None or resampler.knows_thetas:
+            return None
+        if self.estimator.penalized is not None:
+            bayesian = getattr(predictive, "samples_model", False)
+            self.estimator.penalized.prepare(request, perturbed=not bayesian)
+        return self.estimator
+
 
 def with_weights(model: pm.Model, weights: Any) -> pm.Model:
     """The model with these frequencies, one array or a dict by observed variable."""
     if weights is None:
         return model
-    return reweighted(model, by_name(weights, [rv.name for rv in model.observed_RVs], "weights"))
+    return reweighted(model, by_name(weights, [x.name for x in data_variables(model)], "weights"))
 
 
 def _check_imputable(predictive: Any, terms: Sequence[Term], covariates: Any) -> None:

@@ -14,7 +14,8 @@ from pymc_postbayes._data import Array, Sample
 from pymc_postbayes._model import Parameters, quick_function
 from pymc_postbayes.generalized.simulation.caller import Simulator, simulator_for
 from pymc_postbayes.generalized.simulation.laws import has_density
-from pymc_postbayes.generalized.target import OverDraws, stabilized
+from pymc_postbayes.generalized.target import OverDraws
+from pymc_postbayes.generalized.objective import stabilized
 from pymc_postbayes.generalized.template import without_draws
 from pymc_postbayes.generalized.term import Term
 from pymc_postbayes.losses.quadrature import DensityLaw

@@ -9,14 +9,13 @@ import pymc as pm
 from arviz_stats.base import array_stats
 
 from pymc_postbayes._data import Array
-from pymc_postbayes.generalized.fitted import vectors
+from pymc_postbayes.martingale.chains import posterior_draws
 from pymc_postbayes.martingale.parametric.family import Imputer, only_family
 from pymc_postbayes.martingale.parametric.fitted import PosteriorFit, fit_request
 from pymc_postbayes.martingale.subject import with_weights
 from pymc_postbayes.predictives.base import Request, Resampler, Stage
 
-_CHAINS, _THINNING = 4, 5
-_MOST_R_HAT = 1.05
+_THINNING = 5
 
 
 @dataclass(frozen=True)
@@ -81,26 +80,6 @@ class Doob(Resampler):
 
 def _sample(request: Request) -> tuple[Array, np.ndarray]:
     """Nearly independent posterior draws, and whether each can be trusted."""
-    subject, rng = request.subject, np.random.default_rng(request.seed)
-    length = max(-(-request.draws // _CHAINS) * _THINNING, 500)
-    result = pm.sample(
-        length,
-        chains=_CHAINS,
-        cores=request.cores or 1,
-        model=with_weights(subject.model, subject.weights),
-        random_seed=int(rng.integers(2**30)),
-        progressbar=request.progressbar,
-        var_names=[rv.name for rv in subject.parameters.rvs],
-        compute_convergence_checks=False,
-    )
-    if (result.posterior.sizes["chain"], result.posterior.sizes["draw"]) != (_CHAINS, length):
-        raise KeyboardInterrupt  # pm.sample has caught one
-    thetas = vectors("the posterior", result, subject.parameters)
-    good = np.ones(len(thetas), bool)
-    if "diverging" in result.sample_stats:
-        good &= ~result.sample_stats["diverging"].values.ravel()
-    with np.errstate(all="ignore"):
-        r_hat = array_stats.rhat(thetas.reshape(_CHAINS, length, -1), chain_axis=0, draw_axis=1)
-    good &= not (r_hat > _MOST_R_HAT).any()
-    kept = np.linspace(0, len(thetas) - 1, request.draws).round().astype(int)
-    return thetas[kept], good[kept]
+    subject = request.subject
+    model = with_weights(subject.model, subject.weights)
+    return posterior_draws(model, subject.parameters, request, _THINNING)

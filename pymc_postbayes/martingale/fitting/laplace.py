@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special, stats
 
 from pymc_postbayes._data import Array
-from pymc_postbayes.martingale.sparsity import Function, Pattern
+from pymc_postbayes.martingale.fitting.sparsity import Function, Pattern
 
 MOST_OUTER = 12
 _TAILS = 6  # the proposal's degrees of freedom
@@ -220,7 +220,6 @@ class _Search:
             cubics.append((sides[0] + sides[1]) / 2)
             if errors.max() < 1e-8:
                 return weights, np.zeros(size)
-        self.errors.append((errors.mean(), errors.max()))
         if not (errors.mean() < _MEAN_ERROR and errors.max() < _WORST_ERROR):
             return None
         a, b = cubics
@@ -229,8 +228,6 @@ class _Search:
         trend = design @ np.linalg.lstsq(design[which] * root[:, None], gains * root)[0]
         tilted = special.softmax(np.log(weights) + trend)
         return None if tilted @ tilted > 3 * weights @ weights else (tilted, -shares @ (a + b) / 2)
-
-    errors = []
 
 
 def _student(size: int, count: int, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -7,18 +7,17 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.gradient import NullTypeGradError
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.tensor import TensorVariable
 
 from pymc_postbayes._data import Array, Sample
 from pymc_postbayes._model import Parameters
 from pymc_postbayes._ops import register_with_jax
-from pymc_postbayes.generalized.objective import _STABLE_LOGITS, TermFunction
+from pymc_postbayes.generalized.objective import TermFunction, with_gradient
 from pymc_postbayes.generalized.template import substitute
 from pymc_postbayes.generalized.term import Term
-from pymc_postbayes.martingale.batched import Batched
-from pymc_postbayes.martingale.descent import Objectives
+from pymc_postbayes.martingale.fitting.batched import Batched
+from pymc_postbayes.martingale.fitting.descent import Objectives
 from pymc_postbayes.predictives.base import Population
 
 
@@ -75,6 +74,19 @@ class Risk:
     def posterior(self, thetas: Array, draws: Any = None) -> tuple[Array, Array]:
         """Their sum."""
         return summed(self.loss, self.prior)(thetas, draws)  # type: ignore[return-value]
+
+    def forbids(self, thetas: Array) -> np.ndarray:
+        """Which of ``thetas`` lie where the prior is zero."""
+        return self.prior(thetas)[0] == np.inf
+
+    def walled(self, objectives: Objectives) -> Objectives:
+        """``objectives``, made infinite where the prior is zero."""
+
+        def inside(thetas: Array, draws: np.ndarray) -> tuple[Array, Array]:
+            values, gradients = objectives(thetas, draws)
+            return np.where(self.forbids(thetas), np.inf, values), gradients  # type: ignore[arg-type]
+
+        return inside
 
     @property
     def graph(self) -> TensorVariable:
@@ -210,11 +222,8 @@ def _differentiated(
 ) -> Callable[..., Any]:
     """``value`` and its gradient in the first input, along a new leading axis of every input."""
     inputs = list(trials)
-    value = rewrite_graph(value, include=(), custom_rewrite=_STABLE_LOGITS, clone=True)
-    try:
-        outputs = [value, pt.grad(value, inputs[0], disconnected_inputs="ignore")]
-    except (NotImplementedError, NullTypeGradError) as error:
-        raise NoGradient from error
+    if len(outputs := with_gradient(value, inputs[0])) == 1:
+        raise NoGradient
     return _with_jax(inputs, outputs) if jax else Batched(inputs, outputs, list(trials.values()))
 
 

@@ -19,7 +19,8 @@ from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scalar.math import Sigmoid
-from pytensor.tensor import basic, shape
+from pytensor.tensor import basic
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp, Repeat
 from pytensor.tensor.math import Dot
@@ -37,7 +38,7 @@ _REDUCTIONS = {
     "Maximum": np.maximum,
     "Minimum": np.minimum,
 }
-_MOVES = (shape.Reshape, basic.Join, basic.MakeVector, basic.Split, basic.ExtractDiag, Repeat)
+_MOVES = (Reshape, basic.Join, basic.MakeVector, basic.Split, basic.ExtractDiag, Repeat)
 
 
 @dataclass(eq=False)
@@ -120,14 +121,14 @@ class Batched:
         if isinstance(op, OpFromGraph):
             return self._trace(op.inner_inputs, op.inner_outputs, reads)
         trials = _step(node)(*(x.trial for x in reads))
-        if all(x.slot is None for x in reads) or isinstance(op, shape.Shape | shape.Shape_i):
+        if all(x.slot is None for x in reads) or isinstance(op, Shape | Shape_i):
             return [_Value(x) for x in trials]
         self._largest = max(self._largest, *map(np.size, trials))
         if isinstance(op, Elemwise) and len(trials) == 1:
             return [self._elementwise(node, reads, trials[0])]
         if isinstance(op, CheckParameterValue):
             return [self._emit(_checked, reads, trials[0])]
-        if isinstance(op, shape.SpecifyShape | ViewOp | basic.ScalarFromTensor):
+        if isinstance(op, SpecifyShape | ViewOp | basic.ScalarFromTensor):
             return reads[:1]
         if isinstance(op, basic.Alloc):
             padding = np.ndim(trials[0]) - len(reads[0].shape)

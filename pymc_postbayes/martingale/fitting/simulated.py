@@ -19,7 +19,7 @@ from pymc_postbayes.generalized.pilot import nats_per_unit
 from pymc_postbayes.generalized.simulation.pathwise import Pathwise, Tables
 from pymc_postbayes.generalized.term import Term
 from pymc_postbayes.losses.kernel import KernelLoss
-from pymc_postbayes.martingale.surface import MOST_PARAMETERS, Surface, resamples
+from pymc_postbayes.martingale.fitting.surface import MOST_PARAMETERS, Surface, resamples
 from pymc_postbayes.predictives.base import Population
 
 # How far simulating may move the draws, in their sds, and the share of their variance it may add.
@@ -28,22 +28,38 @@ _TRIALS = 12
 _RIVALS = 20  # nats above the best mode, past which no resample prefers another
 
 
-def reader(
-    parameters: Parameters, terms: Sequence[Term], modes: Sequence[Minimum]
-) -> "Reader | None":
-    """The reader for a model with one simulator as its data, and None for any other.
+def suits(functions: Sequence[TermFunction], theta: Array) -> bool:
+    """Whether the model's data are one simulator, or one loss without a gradient."""
+    first = functions[0]
+    if len(functions) > 1:
+        return False
+    return first(theta)[1] is None or (
+        first.term.route == "simulated" and not first.parameters.potentials
+    )
 
-    ``modes`` are the minima on the full data, the best first.
-    """
-    term, best = terms[0], modes[0]
-    if len(terms) > 1 or parameters.potentials or term.route not in ("simulated", "black box"):
-        return None
+
+def reader(parameters: Parameters, term: Term, modes: Sequence[Minimum]) -> "Reader":
+    """The reader for such a model. ``modes`` are the minima on the full data, the best first."""
+    best = modes[0]
+    _require_well(TermFunction(parameters, term), best)
     rate = nats_per_unit(TermFunction(parameters, term), best.theta)
     modes = [mode for mode in modes if mode.value <= best.value + _RIVALS]
-    if term.route == "simulated":
-        return Reader(term, [[Descent(parameters, term, mode, rate)] for mode in modes])
+    if term.route != "black box":
+        return Reader(term, best.theta, [[Descent(parameters, term, mode, rate)] for mode in modes])
     path = Pathwise(parameters, term)
-    return Reader(term, [_searches(path, mode, rate) for mode in modes])
+    return Reader(term, best.theta, [_searches(path, mode, rate) for mode in modes])
+
+
+def _require_well(function: TermFunction, mode: Minimum) -> None:
+    """The loss must rise on every side, by more than the noise of simulating."""
+    rate, floor = nats_per_unit(function, mode.theta), function.value(mode.theta)
+    steps = 3 * as_matrix(mode.basis).T
+    rises = [rate * (function.value(mode.theta + s * h) - floor) for h in steps for s in (1, -1)]
+    if (np.array(rises) < 0.1).any():
+        raise ValueError(
+            f"The loss of {function.term.name!r} does not determine every parameter, and the "
+            "priors cannot take part in resampling a simulator. Sample pb.generalize(model)."
+        )
 
 
 def _searches(path: Pathwise, mode: Minimum, rate: float) -> list["Descent | Surface"]:
@@ -78,9 +94,8 @@ class Reader:
     search converges, and then takes the best mode.
     """
 
-    def __init__(self, term: Term, searches: Sequence[Sequence["Descent | Surface"]]) -> None:
-        self.term, self.searches = term, searches
-        self.batch = 250 if isinstance(searches[0][0], Surface) else 50
+    def __init__(self, term: Term, centre: Array, searches: Sequence[Sequence["Descent | Surface"]]) -> None:
+        self.term, self.centre, self.searches = term, centre, searches
 
     def read(self, population: Population, rng: np.random.Generator) -> tuple[Array, np.ndarray]:
         """Each population's minimiser, and whether the search for it converged."""

@@ -1,0 +1,1 @@
+"""The routes by which an estimator finds the minimisers of many populations."""
