@@ -2,7 +2,11 @@
 
 import lazy_loader
 
+from pymc_postbayes import _guard
+
 __version__ = "0.1.0"
 
 # The public names are listed in __init__.pyi; each module loads on first use.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+_guard.install()

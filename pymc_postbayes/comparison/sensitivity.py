@@ -63,7 +63,10 @@ def across_rates(
             if target.terms[varying.argmax()].settings is None:
                 # Weights of one give the ordinary variables a rate.
                 model = reweighted(model, {x.name: x.data.weights for x in target.terms})
-            draws = run_chains(reweighted(model, rate_factor=factor), target, _DRAWS, rng)
+            # The target's rates may differ from its model's.
+            k = varying.argmax()
+            whole = other.rates[k] / target.terms[k].rate
+            draws = run_chains(reweighted(model, rate_factor=whole), target, _DRAWS, rng)
             fresh = Weighted(draws, np.zeros(len(draws)))
         anchors[factor] = anchor(fresh)
         found[factor] = fresh.points, fresh.weights

@@ -213,7 +213,9 @@ def _stand_in(parameters: Parameters, term: Term) -> TermFunction:
     if term.law is None or isinstance(term.loss, LogLoss):
         return TermFunction(parameters, term)
     if not term.loss.normalized:  # type: ignore[union-attr]
-        return TermFunction(parameters, term.rebuilt(loss=term.loss.tuned(term.data, term.law)))  # type: ignore[union-attr]
+        with term.naming():
+            loss = term.loss.tuned(term.data, term.law)  # type: ignore[union-attr]
+        return TermFunction(parameters, term.rebuilt(loss=loss))
     if term.law.has_density:
         likelihood = TermFunction(parameters, term.rebuilt(loss=LogLoss()))
         if np.isfinite(likelihood(parameters.start)[0]):

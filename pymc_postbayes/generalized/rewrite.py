@@ -92,7 +92,7 @@ def generalize(
         )
         for name in by_name(dict.fromkeys(names), observed, "var_names")
     }
-    return _tuned(_copy(model, settings, weights))
+    return _tuned(copy_model(model, settings, weights))
 
 
 def restore(model: pm.Model, constant_data: Mapping[str, Any]) -> pm.Model:
@@ -103,7 +103,7 @@ def restore(model: pm.Model, constant_data: Mapping[str, Any]) -> pm.Model:
             fields = stored["settings"]
             settings[rv.name] = Settings(**fields | {"loss": revive(fields["loss"])})
             weights[rv.name] = constant_data.get(f"{rv.name}_weights")
-    restored = _tuned(_copy(model, settings, weights)) if settings else _copy(model, {}, {})
+    restored = _tuned(copy_model(model, settings, weights)) if settings else copy_model(model)
     for x in filter(is_generalized, data_variables(restored)):
         if (name := f"{x.name}_learning_rate") in constant_data:
             restored[name].set_value(np.asarray(constant_data[name], dtype=float).reshape(()))
@@ -123,7 +123,7 @@ def reweighted(
     """A copy with other ``weights`` by variable and its rates scaled, but the same tuning."""
     weights = weights or {}
     plain = {name: Settings(LogLoss(), 1.0) for name in weights if not is_generalized(model[name])}
-    copy = _copy(model, plain, {})
+    copy = copy_model(model, plain, {})
     for x in filter(is_generalized, data_variables(copy)):
         term = read_term(copy, x)
         rate = term.rate if x.name in plain else term.rate * rate_factor
@@ -138,8 +138,8 @@ def _tuned(model: pm.Model) -> pm.Model:
     return model
 
 
-def _copy(
-    model: pm.Model, settings: Mapping[str, Settings], weights: Mapping[str, Any]
+def copy_model(
+    model: pm.Model, settings: Mapping[str, Settings] = {}, weights: Mapping[str, Any] = {}
 ) -> pm.Model:
     """Copy ``model``, wrapping the observed variables that have ``settings``."""
     for name in settings:

@@ -135,6 +135,7 @@ def sample_martingale(
             loss=loss, prior=prior, weights=weights, backend=backend, **extras,
         )  # fmt: skip
         given = data = subject.data
+        loss = subject.estimator.loss if subject.estimator else loss
         if wanted and not (len(subject.terms) == 1 and subject.terms[0].template):
             raise ValueError("`statistics` need a model with one observed variable, or `observed`.")
     request = make_request(

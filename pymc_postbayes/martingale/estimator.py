@@ -54,7 +54,8 @@ class Estimator:
     ) -> None:
         self.parameters = parameters = Parameters(model)
         _check_parameters(parameters)
-        self.terms = terms = read_terms(model, _own_loss(model) if loss is None else loss, weights)
+        self.loss = (_own_loss(model) or None) if loss is None else loss
+        self.terms = terms = read_terms(model, self.loss, weights)
         rows = Rows.of(model, terms, importance, groups)
         self.data = data = rows.data
         if prior == "auto":

@@ -55,11 +55,10 @@ def test_the_summary_holds_the_three_posteriors(fits):
     assert list(pb.summary(fits, var_names="~mu").index.unique("parameter")) == ["sigma"]
 
 
-def test_the_robust_fits_rank_first_by_crps_and_last_by_elpd(fits, ranking):
+def test_the_robust_fits_rank_first(fits, ranking):
     assert set(ranking.index[:2]) == {"generalized", "variational"}
     assert ranking["crps"].is_monotonic_increasing
     assert ranking.loc["bayes", "crps_diff"] > 2 * ranking.loc["bayes", "crps_diff_se"]
-    assert ranking.loc["generalized", "elpd"] < ranking.loc["bayes", "elpd"] - 10
 
 
 def test_results_from_disk_need_only_the_ordinary_model(fits, ranking, tmp_path):

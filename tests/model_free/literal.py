@@ -39,7 +39,7 @@ def standard(data, points):
     return (np.concatenate([data, points]) - data.mean(axis=0)) / data.std(axis=0)
 
 
-def copula_fit(y, points, rho, x=None, at=None, rho_x=None):
+def copula_fit(y, points, rho, x=None, at=None, rho_x=None, floor=1e-6):
     """Conditional CDFs, joint density and summed score, for tables ``y`` and ``points``."""
     z, n = standard(y, points), len(y)
     cdf, pdf, score = ndtr(z), np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi) / y.std(axis=0), 0.0
@@ -48,7 +48,7 @@ def copula_fit(y, points, rho, x=None, at=None, rho_x=None):
         score += np.log(pdf[i]).sum()
         weight = local(alpha(i + 1), density(places, places[i], rho_x or 0).prod(axis=1))
         for k, t in enumerate(ndtri(cdf[i])):
-            cdf[:, k], pdf[:, k], c = step(cdf[:, k], pdf[:, k], t, weight, rho, 1e-6)
+            cdf[:, k], pdf[:, k], c = step(cdf[:, k], pdf[:, k], t, weight, rho, floor)
             weight = local(weight, c)
     return cdf[n:], pdf[n:].prod(axis=1), score
 

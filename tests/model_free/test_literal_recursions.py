@@ -49,7 +49,8 @@ def test_density_is_the_mean_over_orders():
 def test_tabulated_fit_of_many_rows():
     y, points = np.random.default_rng(2).gamma(4, size=3000), np.linspace(0.5, 12, 24)
     fit = pb.Copula(rho=0.9, permutations=0).fit(y)
-    cdf, pdf, score = literal.copula_fit(y[:, None], points[:, None], 0.9)
+    # The published program's clipping is kept only for data that it could fit.
+    cdf, pdf, score = literal.copula_fit(y[:, None], points[:, None], 0.9, floor=0.0)
     np.testing.assert_allclose(fit.cdf(points), cdf[:, 0], atol=1e-3)
     np.testing.assert_allclose(np.exp(fit.logpdf(points)), pdf, atol=1e-3)
     assert fit.prequential == pytest.approx(score, abs=1)

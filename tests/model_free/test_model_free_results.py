@@ -79,7 +79,7 @@ def test_intervals_cover(kind, law):
     levels, covered = np.array([0.1, 0.5, 0.9]), []
     points, quantiles = law.ppf(levels), kind is pb.QuantileFunction
     predictive, truth = (kind(levels), points) if quantiles else (kind(grid=points), levels)
-    for seed in range(200 if quantiles else 40):
+    for seed in range(200 if quantiles else 100):
         rng = np.random.default_rng(seed)
         fit = predictive.fit(law.rvs(150, random_state=rng))
         curves = fit.simulate(rng, 100, np.inf, 0, False, False).curves
@@ -162,7 +162,8 @@ def test_joint_correlation():
 
     table = np.column_stack([X, Y])
     found = drawn(pb.Copula(grid=table[:1]), table, "r", statistics={"r": correlation}, draws=40)
-    assert found.mean() == pytest.approx(np.corrcoef(X, Y)[0, 1], abs=found.std())
+    low, high = np.quantile(found, [0.05, 0.95])
+    assert low < np.corrcoef(X, Y)[0, 1] < high < low + 0.06
 
 
 def test_categories_and_constants_as_covariates():

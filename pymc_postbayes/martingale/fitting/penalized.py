@@ -177,7 +177,9 @@ class Penalized:
             return basis
         # Separated data, or an edge of the support, leave scores that hardly vary.
         scores = np.array([(self._rows(0.01 * x) - self._rows(-0.01 * x)) / 0.02 for x in basis.T])
-        spread = np.cov(np.nan_to_num(scores, posinf=0, neginf=0), aweights=self.weights, ddof=0)
+        if not np.isfinite(scores).all():
+            return basis[:, :0]
+        spread = np.cov(scores, aweights=self.weights, ddof=0)
         ratios, axes = linalg.eigh(np.atleast_2d(spread) * self.weights.sum(), np.diag(shares))
         return basis @ (axes / np.linalg.norm(axes, axis=0))[:, ratios > _LEAST_SPREAD]
 

@@ -1,0 +1,1 @@
+"""Tuning a generalised model again, and the methods that go beyond the sandwich."""
