@@ -20,6 +20,8 @@ from pymc_postbayes.martingale.fitting.batched import Batched
 from pymc_postbayes.martingale.fitting.descent import Objectives
 from pymc_postbayes.predictives.base import Population
 
+_MOST_SHAPES = 32  # traced graphs to keep: one for each step of a path
+
 
 class NoGradient(Exception):
     """The loss is a black box."""
@@ -195,7 +197,7 @@ class _Part:
             fixed = {x: own[k] for k, x in enumerate(term.tables) if k not in varying}
             trials = {self.parameters.vector: self.parameters.start}
             trials |= {term.tables[k]: x[0] for k, x in varying.items()}
-            self._by_shapes = dict(list(self._by_shapes.items())[-7:])
+            self._by_shapes = dict(list(self._by_shapes.items())[-_MOST_SHAPES:])
             self._by_shapes[key] = _differentiated(self._over(term.total, fixed), trials, self.jax)
         function = self._by_shapes[key]
         return lambda thetas, at: function(thetas, *(rows_of(x, at) for x in varying.values()))
@@ -229,7 +231,7 @@ def _differentiated(
 
 def _with_jax(inputs: list[TensorVariable], outputs: list[TensorVariable]) -> Callable[..., Any]:
     import jax
-    from pymc.pytensorf import local_check_parameter_to_ninf_switch
+    from pymc.logprob.utils import local_check_parameter_to_ninf_switch
     from pymc.sampling.jax import get_jaxified_graph
     from pytensor.graph.rewriting.basic import in2out
 
