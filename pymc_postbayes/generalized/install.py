@@ -94,7 +94,7 @@ def _shift(parameters: Parameters, adjustment: Adjustment | None) -> dict[Variab
     order = np.argsort(adjustment.indices)  # into the model's order
     centre, matrix = adjustment.centre[order], adjustment.matrix[np.ix_(order, order)]
     flat = pt.concatenate([parameters.forward(rv).ravel() for rv in rvs])
-    moved = centre + pt.dot(matrix, flat - centre)
+    moved = centre + pt.dot(matrix, flat - adjustment.origin[order])
     shift, end = {}, 0
     for rv in rvs:
         start, end = end, end + len(parameters.indices([rv]))

@@ -152,10 +152,11 @@ class Pilot:
         return None if _same(weights, self.weights) else weights
 
     def mislabelled(self, k: int, fit: Minimum) -> np.ndarray | None:
-        """The rows of term ``k`` with outlying covariates that contradict all the others.
+        """The rows of term ``k`` with outlying covariates, if they contradict the other rows.
 
         A class label cannot be far out, so a bounded loss charges little more for a wrong one
         than for a coin toss. A tenth of such rows at far covariates can then outweigh the rest.
+        All the far rows are marked, whatever their labels, so that leaving them out adds no bias.
         """
         function, weights = self.functions[k], self.weights[k]
         for _ in range(2):  # the outliers mask themselves in the first fit's metric
@@ -167,13 +168,18 @@ class Pilot:
         far = reach.values > median + 4 * (upper - median)
         if not fit.converged or weights @ far < 3:
             return None
+        near[k] = weights * ~far
+        fit = self._fit(fit, near)
         steps = np.random.default_rng(0).standard_normal((20, rank(fit.basis)))
         thetas = [fit.theta + along(fit.basis, s * step) for step in steps for s in (1, -1)]
         chance = sum(np.exp(-function.rows(theta)) for theta in thetas) / len(thetas)
         # Against the chance of a typical row, since a count may take many values.
-        wrong = far & (chance < 0.2 * Sample(chance, weights).quantile(0.5))
-        by_luck = stats.binom.sf(round(weights @ wrong) - 1, round(weights @ far), 0.15)
-        return wrong if by_luck < 2e-3 else None
+        odds = chance / Sample(chance, weights).quantile(0.5)
+        for limit, luck in ((0.2, 0.15), (0.7, 0.35)):  # many are very unlikely, or most unlikely
+            wrong = round(weights @ (far & (odds < limit)))
+            if stats.binom.sf(wrong - 1, round(weights @ far), luck) < 6e-3:
+                return far
+        return None
 
 
 def leverage(function: TermFunction, fit: Minimum) -> Array:

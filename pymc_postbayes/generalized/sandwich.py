@@ -31,14 +31,15 @@ class Spread:
     step: float
     reason: str
 
-    def calibration(self, method: str) -> Calibration:
+    def calibration(self, method: str, bias: Array | float = 0.0) -> Calibration:
+        """The rate and adjustment that put this spread around ``theta - bias``."""
         if method == "magnitude":
             return Calibration(self.rate, method, self.reason + ", on average")
         indices = np.flatnonzero(np.abs(self.basis).sum(axis=1))
         scale = np.linalg.norm(self.basis[indices], axis=1)[:, None]
         basis = self.basis[indices] / scale  # so that units do not spoil the inverse
         matrix = scale * ((basis * self.stretch) @ np.linalg.inv(basis)) / scale.T
-        adjustment = Adjustment(indices, self.theta[indices], matrix)
+        adjustment = Adjustment(indices, self.theta[indices], matrix, (self.theta - bias)[indices])
         return Calibration(self.rate, method, self.reason, adjustment)
 
 
@@ -54,6 +55,20 @@ def spread_at(function: TermFunction, mode: Minimum, rate: float) -> Spread | No
         except (np.linalg.LinAlgError, ValueError):  # singular or not finite
             return None
         return spread if spread and _is_a_well(function, spread) else None
+
+
+def label_bias(function: TermFunction, spread: Spread) -> Array:
+    """How far the minimiser of a bounded loss on class labels tends to lie beyond the truth.
+
+    Such a loss levels off as slopes grow, which skews both its minimiser and its posterior
+    outwards. This is the skew's first-order effect, as in Firth (1993), by secants of one sd.
+    """
+    basis, theta = spread.basis * spread.stretch, spread.theta
+    slopes = [function(theta + s * h)[1] for h in basis.T for s in (1, -1)]
+    if slopes[0] is None or not np.isfinite(slopes).all():  # type: ignore[arg-type]
+        return np.zeros_like(theta)
+    skew = -0.5 * spread.rate * np.sum(slopes, axis=0) @ basis  # type: ignore[arg-type]
+    return spread.basis @ skew
 
 
 def _sandwich(function: TermFunction, theta: Array, basis: Array, rate: float) -> Spread | None:

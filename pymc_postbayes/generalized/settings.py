@@ -47,16 +47,17 @@ class Settings:
 
 @dataclass(frozen=True, eq=False)
 class Adjustment:
-    """The map ``centre + matrix @ (theta - centre)`` on some of the unconstrained parameters."""
+    """The map ``centre + matrix @ (theta - origin)`` on some unconstrained parameters."""
 
     indices: np.ndarray
     centre: Array
     matrix: Array
+    origin: Array
 
     def __call__(self, theta: Array) -> Array:
         moved = theta.copy()
         moved[..., self.indices] = (
-            self.centre + (theta[..., self.indices] - self.centre) @ self.matrix.T
+            self.centre + (theta[..., self.indices] - self.origin) @ self.matrix.T
         )
         return moved
 

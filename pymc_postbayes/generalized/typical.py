@@ -137,5 +137,6 @@ def stretched(ratios: dict[tuple[int, ...], float], draws: Array, reason: str) -
         return Calibration(1 / ratios[main], "magnitude", reason)
     indices = np.concatenate(small)
     stretch = [np.sqrt(ratios[main] / ratios[group]) for group in small for _ in group]
-    adjustment = Adjustment(indices, draws[:, indices].mean(axis=0), np.diag(stretch))
+    centre = draws[:, indices].mean(axis=0)
+    adjustment = Adjustment(indices, centre, np.diag(stretch), centre)
     return Calibration(1 / ratios[main], "magnitude by group", reason, adjustment)
