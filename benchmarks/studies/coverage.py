@@ -21,6 +21,7 @@ from pymc_postbayes._model import Parameters
 from pymc_postbayes._optimize import as_matrix, curvature, minimize, probe
 from pymc_postbayes.generalized.objective import blocks_of, combine, prior_function
 from pymc_postbayes.generalized.settings import Settings
+from pymc_postbayes.generalized.target import Target
 from pymc_postbayes.generalized.terms import untuned_terms, with_settings
 from pymc_postbayes.generalized.tuning import tune
 from pymc_postbayes.generalized.typical import wander
@@ -55,26 +56,25 @@ def tuned(kind, fit, data):
         term = with_settings(term, Settings(LOSSES[fit]))
     tuning = tune(parameters, [term])
     prior = prior_function(parameters, parameters.rvs)
-    return parameters, tuning, prior, combine([(1.0, tuning.losses), (1.0, prior)])
+    return parameters, tuning, combine([(1.0, tuning.losses), (1.0, prior)])
 
 
-def importance_draws(tuning, prior, posterior, rng):
+def importance_draws(tuning, posterior, rng):
     [function], [calibration] = tuning.functions, tuning.calibrations
     if spread := tuning.spreads.get("y"):
         centre, basis = tuning.start, spread.basis
     else:
         mode = minimize(posterior, tuning.start)
         centre, basis = mode.theta, as_matrix(mode.basis)
+    change, log_prior = calibration.adjustment, Target(function.parameters, []).log_prior
     proposal = stats.multivariate_t(np.zeros(len(centre)), df=5)
     for _ in range(3):
         points = proposal.rvs(400, random_state=rng)
         thetas = centre + points @ basis.T
-        moved = calibration.adjustment(thetas) if calibration.adjustment else thetas
-        heights = [
-            calibration.rate * function.value(a) + prior(b)[0]
-            for a, b in zip(moved, thetas, strict=True)
-        ]
-        log_weights = np.nan_to_num(-np.array(heights), nan=-np.inf) - proposal.logpdf(points)
+        losses = np.array([function.value(x) for x in (change(thetas) if change else thetas)])
+        losses += change.penalty(thetas) if change else 0
+        heights = calibration.rate * losses - log_prior(thetas)
+        log_weights = np.nan_to_num(-heights, nan=-np.inf) - proposal.logpdf(points)
         weights = np.exp(log_weights - log_weights.max())
         if weights.sum() ** 2 > 150 * (weights @ weights):
             break
@@ -104,11 +104,11 @@ def hamiltonian_draws(parameters, tuning, posterior):
 
 
 def intervals(kind, fit, data, rng):
-    parameters, tuning, prior, posterior = tuned(kind, fit, data)
+    parameters, tuning, posterior = tuned(kind, fit, data)
     if kind == "hierarchical":
         thetas, weights = hamiltonian_draws(parameters, tuning, posterior)
     else:
-        thetas, weights = importance_draws(tuning, prior, posterior, rng)
+        thetas, weights = importance_draws(tuning, posterior, rng)
     draws = parameters.constrain(thetas, list(TRUTH[kind]))
     return {
         name: np.quantile(x, [0.05, 0.95], weights=weights, method="inverted_cdf")
@@ -122,7 +122,7 @@ def target(kind, fit, scenario):
         return TRUTH[kind]
     flat = "linear" if kind == "hierarchical" else kind
     data = simulate(flat, scenario, 400_000, np.random.default_rng(10**6))
-    parameters, tuning, _, posterior = tuned(flat, fit, data)
+    parameters, tuning, posterior = tuned(flat, fit, data)
     theta = tuning.start if tuning.scale.any() else minimize(posterior, tuning.start).theta
     limit = parameters.constrain(theta[None], list(TRUTH[flat]))
     # The noise is symmetric, so only a scale can differ from the truth.

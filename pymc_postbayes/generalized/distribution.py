@@ -17,7 +17,7 @@ from pymc_postbayes.generalized.install import install
 from pymc_postbayes.generalized.settings import Settings
 from pymc_postbayes.generalized.simulation.laws import is_simulator
 from pymc_postbayes.generalized.template import Template, is_random, without_draws
-from pymc_postbayes.generalized.term import Term
+from pymc_postbayes.generalized.term import ZERO, Term
 from pymc_postbayes.generalized.terms import untuned_terms, with_settings
 from pymc_postbayes.generalized.tuning import Tuning, tune
 from pymc_postbayes.losses.base import Loss
@@ -131,7 +131,7 @@ def LossPotential(
     settings = Settings(None, learning_rate)
     settings.check(name)
     record = variable.Record(name, settings, None, None)
-    potential = variable.apply(record, [losses, _ONE, _as_weights(name, weights)])
+    potential = variable.apply(record, [losses, _ONE, _as_weights(name, weights), ZERO])
     parameters, tuning = _tune_with(model.root, variable.read(potential, None))
     potential = pm.Potential(name, potential, model=model, dims=convert_dims(dims))
     install(parameters, tuning)
@@ -162,7 +162,7 @@ def declare(
     """Wrap ``dist``, over a model's ``variables``, in a generalised variable yet to be tuned."""
     template, inputs = Template.cut(dist, variables)
     record = variable.Record(name, settings, template, settings.loss)
-    return variable.apply(record, [*inputs, _ONE, _as_weights(name, weights)])
+    return variable.apply(record, [*inputs, _ONE, _as_weights(name, weights), ZERO])
 
 
 def _as_weights(name: str, weights: Any) -> TensorVariable:

@@ -18,7 +18,7 @@ from pymc_postbayes._model import Parameters
 from pymc_postbayes._standardize import Standardize
 from pymc_postbayes.generalized import variable
 from pymc_postbayes.generalized.settings import Adjustment, Calibration
-from pymc_postbayes.generalized.term import Term
+from pymc_postbayes.generalized.term import ZERO, Term
 from pymc_postbayes.generalized.tuning import Tuning, needs_tuning
 
 
@@ -27,8 +27,8 @@ def install(parameters: Parameters, tuning: Tuning) -> None:
     model = parameters.model
     for function, calibration in zip(tuning.functions, tuning.calibrations, strict=True):
         if (term := function.term).settings is not None:
-            shift = _shift(parameters, calibration.adjustment)
-            rewire(model, term.rebuilt(rate=calibration.rate, shift=shift))
+            changes = _as_graphs(parameters, calibration.adjustment)
+            rewire(model, term.rebuilt(rate=calibration.rate, **changes))
             _record_choices(model, term, calibration)
     _standardize(parameters, tuning.start, tuning.scale)
 
@@ -56,7 +56,7 @@ def rewire(model: pm.Model, term: Term, weights: Array | None = None) -> None:
             np.flatnonzero(False if term.ignored is None else term.ignored),
         )
 
-    inputs = [*term.inputs, rate, given, *term.shift, *term.shift.values(), *watched]
+    inputs = [*term.inputs, rate, given, term.penalty, *term.shift, *term.shift.values(), *watched]
     record = variable.Record(
         name, term.settings, term.template, term.loss, term.nodes, len(term.shift), term.ignored
     )  # type: ignore[arg-type]
@@ -85,8 +85,8 @@ def _record_choices(model: pm.Model, term: Term, calibration: Calibration) -> No
     _store(model, f"{term.name}_settings", np.frombuffer(text.encode(), np.uint8).astype("int32"))
 
 
-def _shift(parameters: Parameters, adjustment: Adjustment | None) -> dict[Variable, Variable]:
-    """The adjustment as graphs over the free variables, one for each that it moves."""
+def _as_graphs(parameters: Parameters, adjustment: Adjustment | None) -> dict[str, Any]:
+    """The adjustment as a term's ``shift`` and ``penalty``, over the free variables."""
     if adjustment is None:
         return {}
     names = parameters.names(adjustment.indices)
@@ -94,14 +94,15 @@ def _shift(parameters: Parameters, adjustment: Adjustment | None) -> dict[Variab
     order = np.argsort(adjustment.indices)  # into the model's order
     centre, matrix = adjustment.centre[order], adjustment.matrix[np.ix_(order, order)]
     flat = pt.concatenate([parameters.forward(rv).ravel() for rv in rvs])
-    moved = centre + pt.dot(matrix, flat - adjustment.origin[order])
+    offsets, root = flat - adjustment.origin[order], adjustment.root[:, order]
+    moved = centre + pt.dot(matrix, offsets)
     shift, end = {}, 0
     for rv in rvs:
         start, end = end, end + len(parameters.indices([rv]))
         value, transform = parameters.piece(rv, moved[start:end]), parameters.transforms[rv]
         value = value if transform is None else transform.backward(value, *rv.owner.inputs)
         shift[rv] = rv.type.filter_variable(value.astype(rv.dtype))
-    return shift
+    return {"shift": shift, "penalty": 0.5 * (pt.dot(root, offsets) ** 2).sum() if len(root) else ZERO}
 
 
 def _standardize(parameters: Parameters, start: Array, scale: Array) -> None:

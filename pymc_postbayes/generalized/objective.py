@@ -118,7 +118,8 @@ def adjust(function: Function, adjustment: Adjustment | None) -> Function:
 
     def adjusted(theta: Array) -> tuple[float, Array | None]:
         value, gradient = function(adjustment(theta))
-        return value, None if gradient is None else adjustment.pull_back(gradient)
+        value += float(adjustment.penalty(theta))
+        return value, None if gradient is None else adjustment.pull_back(theta, gradient)
 
     return adjusted
 

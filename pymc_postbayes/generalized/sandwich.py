@@ -14,6 +14,9 @@ from pymc_postbayes.generalized.settings import Adjustment, Calibration
 # How many rows' worth of belief goes to one ratio of score variance to curvature for all
 # directions. It decides only the directions that few rows inform, such as a rare category.
 SHRINKAGE = 2.0
+# Stretched further, a bounded loss would be read where it has gone flat, and the posterior would
+# leak there. A quadratic supplies the rest of the curvature along such directions.
+MOST_STRETCH = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +41,12 @@ class Spread:
         indices = np.flatnonzero(np.abs(self.basis).sum(axis=1))
         scale = np.linalg.norm(self.basis[indices], axis=1)[:, None]
         basis = self.basis[indices] / scale  # so that units do not spoil the inverse
-        matrix = scale * ((basis * self.stretch) @ np.linalg.inv(basis)) / scale.T
-        adjustment = Adjustment(indices, self.theta[indices], matrix, (self.theta - bias)[indices])
+        whiten, used = np.linalg.inv(basis) / scale.T, np.minimum(self.stretch, MOST_STRETCH)
+        matrix = scale * (basis * used) @ whiten
+        missing = 1 - (used / self.stretch) ** 2
+        root = (np.sqrt(missing / self.rate)[:, None] * whiten)[missing > 0]
+        origin = (self.theta - bias)[indices]
+        adjustment = Adjustment(indices, self.theta[indices], matrix, origin, root)
         return Calibration(self.rate, method, self.reason, adjustment)
 
 

@@ -47,24 +47,33 @@ class Settings:
 
 @dataclass(frozen=True, eq=False)
 class Adjustment:
-    """The map ``centre + matrix @ (theta - origin)`` on some unconstrained parameters."""
+    """A change to a loss, in the offsets ``x = theta - origin`` of some unconstrained parameters.
+
+    The loss is read at ``centre + matrix @ x``, and gains half the square of ``root @ x``.
+    """
 
     indices: np.ndarray
     centre: Array
     matrix: Array
     origin: Array
+    root: Array
 
     def __call__(self, theta: Array) -> Array:
         moved = theta.copy()
-        moved[..., self.indices] = (
-            self.centre + (theta[..., self.indices] - self.origin) @ self.matrix.T
-        )
+        moved[..., self.indices] = self.centre + self._offsets(theta) @ self.matrix.T
         return moved
 
-    def pull_back(self, gradient: Array) -> Array:
-        pulled = gradient.copy()
-        pulled[self.indices] = gradient[self.indices] @ self.matrix
+    def penalty(self, theta: Array) -> Array:
+        return 0.5 * ((self._offsets(theta) @ self.root.T) ** 2).sum(axis=-1)
+
+    def pull_back(self, theta: Array, gradient: Array) -> Array:
+        """The changed loss's gradient at ``theta``, from the loss's own at the moved point."""
+        pulled, slope = gradient.copy(), self.root @ self._offsets(theta) @ self.root
+        pulled[self.indices] = gradient[self.indices] @ self.matrix + slope
         return pulled
+
+    def _offsets(self, theta: Array) -> Array:
+        return theta[..., self.indices] - self.origin
 
 
 @dataclass(frozen=True, eq=False)

@@ -197,7 +197,7 @@ class Target:
     def _term(self, k: int, what: str) -> OverDraws:
         if (k, what) not in self._functions:
             term, vector = self.terms[k], self.parameters.vector
-            graph = term.adjusted(_shares(term) if what == "rows" else term.total)
+            graph = term.adjusted(_shares(term)) if what == "rows" else term.objective(term.total)
             graph = self.parameters.express(graph)
             outputs = with_gradient(graph, vector) if what == "gradient" else [stabilized(graph)]
             self._functions[k, what] = OverDraws(vector, outputs, term.tables, cells=cells(term))

@@ -25,11 +25,12 @@ from pymc_postbayes.losses.law import Law
 from pymc_postbayes.losses.quadrature import shares_parameters
 
 MAX_COLUMNS = 50
+ZERO = pt.constant(0.0, dtype="float64")
 
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """An observed variable or a ``LossPotential``. Its log-density is ``-rate * adjusted(total)``.
+    """An observed variable or a ``LossPotential``. Its log-density is ``-rate * objective(total)``.
 
     Attributes
     ----------
@@ -44,8 +45,9 @@ class Term:
         The data in the variable's own shape, and the user's weights, if any.
     ignored
         Marks mislabelled leverage points, whose loss counts as zero.
-    shift
-        The sandwich adjustment: for each free variable, the graph that takes its place in the loss.
+    shift, penalty
+        The sandwich adjustment: for each free variable, the graph that takes its place in the loss;
+        and what is then added to the loss.
     """
 
     name: str
@@ -58,6 +60,7 @@ class Term:
     nodes: int | None = None
     rate: float = 1.0
     shift: Mapping[Variable, Variable] = field(default_factory=dict)
+    penalty: TensorVariable = ZERO
     ignored: np.ndarray | None = None
 
     def rebuilt(self, **changes: Any) -> Self:
@@ -194,6 +197,10 @@ class Term:
     def adjusted(self, graph: TensorVariable) -> TensorVariable:
         """Evaluate ``graph`` at the adjusted parameters, as the posterior does the loss."""
         return substitute([graph], dict(self.shift))[0]
+
+    def objective(self, total: TensorVariable) -> TensorVariable:
+        """The loss ``total`` with the whole adjustment."""
+        return self.adjusted(total) + self.penalty if self.shift else total
 
     @contextmanager
     def naming(self) -> Iterator[None]:

@@ -231,13 +231,13 @@ def _at_typical_points(
             raise _cannot_calibrate(f.term, "its rows' losses do not vary, or have no curvature")
     posterior = combine([(1.0, tuning.losses), (1.0, prior)])
     if not hyper:
-        tuning.start = search(posterior, [fit], functions)[0].theta
+        tuning.start = centre = search(posterior, [fit], functions)[0].theta
     else:
         draws, tuning.scale = typical.wander(posterior, tuning.start, blocks, 40)
-        tuning.start = draws[-1]
-        for k, f in enumerate(functions):
-            if f in ratios and f.term.settings.method != "magnitude":  # type: ignore[union-attr]
-                tuning.calibrations[k] = typical.stretched(ratios[f], draws, reason)
+        tuning.start, centre = draws[-1], draws.mean(axis=0)
+    for k, f in enumerate(functions):
+        if f in ratios and f.term.settings.method != "magnitude":  # type: ignore[union-attr]
+            tuning.calibrations[k] = typical.stretched(ratios[f], centre, reason)
     return tuning
 
 

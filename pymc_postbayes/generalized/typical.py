@@ -17,8 +17,11 @@ from pymc_postbayes._data import Array, Sample
 from pymc_postbayes._model import Parameters, parents, quick_function
 from pymc_postbayes._optimize import Function, probe
 from pymc_postbayes.generalized.objective import TermFunction
+from pymc_postbayes.generalized.sandwich import MOST_STRETCH
 from pymc_postbayes.generalized.settings import Adjustment, Calibration
 from pymc_postbayes.generalized.simulation.caller import simulator_for
+
+_LEAST_SHARE = 0.1  # of a group's posterior curvature, that its loss must supply
 
 
 def hyperparameters(
@@ -80,7 +83,8 @@ def group_ratios(
 ) -> dict[tuple[int, ...], float]:
     """Score variance over curvature for each group of positions, the largest group first.
 
-    A group is the variables behind one parameter of the distribution, such as its mean.
+    A group is the variables behind one parameter of the distribution, such as its mean. One that
+    the loss hardly bends, such as a t's degrees of freedom, is left out if there are others.
     """
     parameters, term = function.parameters, function.term
     reads = [parents(parameters.model, [x]) for x in term.inputs]
@@ -100,18 +104,23 @@ def group_ratios(
         shape = term.data.values.shape
         sources.append([Sample(x.reshape(shape) * 1.0, term.data.weights) for x in simulated])
 
-    ratios = {}
+    ratios, informed = {}, {}
     for rvs in sorted(groups.values(), key=lambda rvs: -len(parameters.indices(rvs))):
         indices = parameters.indices(rvs)
         steps = np.zeros_like(points)
         signs = rng.choice([-1.0, 1.0], (repeats, len(indices)))
-        steps[:, indices] = signs * scales[indices] * max(0.3, 0.7 / np.sqrt(len(indices)))
+        length = max(0.3, 0.7 / np.sqrt(len(indices)))
+        steps[:, indices] = signs * scales[indices] * length
         found = [_ratio(function, points, steps, samples) for samples in sources]
-        ratios[tuple(indices)] = max((r for r in found if 0 < r < np.inf), default=np.nan)
-    return ratios
+        ratio, bend = max((x for x in found if 0 < x[0] < np.inf), default=(np.nan, 0.0))
+        ratios[tuple(indices)] = ratio
+        if bend / ratio > _LEAST_SHARE * length**2 * len(indices):
+            informed[tuple(indices)] = ratio
+    return informed or ratios
 
 
-def _ratio(function: TermFunction, points: Array, steps: Array, samples: Sequence[Sample]) -> float:
+def _ratio(function: TermFunction, points: Array, steps: Array, samples: Sequence[Sample]) -> tuple[float, float]:
+    """The ratio, and the mean curvature across ``steps``."""
     variance = bend = size = 0.0
     for theta, step, sample in zip(points, steps, samples, strict=True):
         own = sample is function.term.data
@@ -126,10 +135,10 @@ def _ratio(function: TermFunction, points: Array, steps: Array, samples: Sequenc
                 scores = scores - np.average(scores, weights=sample.weights)
             variance += sample.weights @ scores**2
             bend += values[0] - 2 * values[1] + values[2]
-    return variance / bend if variance > 1e-10 * size and bend else np.nan
+    return variance / bend if variance > 1e-10 * size and bend else np.nan, bend / len(points)
 
 
-def stretched(ratios: dict[tuple[int, ...], float], draws: Array, reason: str) -> Calibration:
+def stretched(ratios: dict[tuple[int, ...], float], theta: Array, reason: str) -> Calibration:
     """The largest group sets the rate, and each small one is stretched to suit its own ratio."""
     main, *others = ratios
     small = [group for group in others if len(group) <= 10 and np.isfinite(ratios[group])]
@@ -137,6 +146,6 @@ def stretched(ratios: dict[tuple[int, ...], float], draws: Array, reason: str) -
         return Calibration(1 / ratios[main], "magnitude", reason)
     indices = np.concatenate(small)
     stretch = [np.sqrt(ratios[main] / ratios[group]) for group in small for _ in group]
-    centre = draws[:, indices].mean(axis=0)
-    adjustment = Adjustment(indices, centre, np.diag(stretch), centre)
+    centre, matrix = theta[indices], np.diag(np.minimum(stretch, MOST_STRETCH))
+    adjustment = Adjustment(indices, centre, matrix, centre, np.zeros((0, len(indices))))
     return Calibration(1 / ratios[main], "magnitude by group", reason, adjustment)

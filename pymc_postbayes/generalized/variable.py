@@ -35,8 +35,8 @@ from pymc_postbayes.losses.log import LogLoss
 class Record:
     """What an Op knows beside its inputs.
 
-    The inputs are the term's own, then the rate and the weights, then ``shifted`` free variables,
-    their adjusted forms, and the data that tuning relied on. ``fingerprint`` is a digest of those
+    The inputs are the term's own, then the rate, the weights and the penalty, then ``shifted`` free
+    variables, their adjusted forms, and the data that tuning relied on. ``fingerprint`` is a digest of those
     data, or None if the tuning holds for any.
     """
 
@@ -52,7 +52,7 @@ class Record:
     def split(self, inputs: Sequence[Any]) -> tuple[Any, Any, Any, dict[Any, Any], Any]:
         """The term's inputs, the rate, the weights, the shift and the watched data."""
         own, k = len(self.template.placeholders) if self.template else 1, self.shifted
-        rate, weights, *rest = inputs[own:]
+        rate, weights, _, *rest = inputs[own:]
         shift = dict(zip(rest[:k], rest[k : 2 * k], strict=True))
         return inputs[:own], rate, weights, shift, rest[2 * k :]
 
@@ -67,7 +67,8 @@ class Record:
             frequencies = frequencies.ravel()
         term = Term(self.name, self.settings, self.loss, self.template, own, values, frequencies)
         rate = float(evaluate(rate))
-        return term.rebuilt(nodes=self.nodes, rate=rate, shift=shift, ignored=self.ignored)
+        term = term.rebuilt(shift=shift, penalty=inputs[len(own) + 2])
+        return term.rebuilt(nodes=self.nodes, rate=rate, ignored=self.ignored)
 
     def check_fresh(self, inputs: Sequence[Any], observed: TensorVariable | None) -> None:
         """Stop if the data are not those that the loss was tuned for."""
@@ -153,7 +154,7 @@ def _potential(record: Record, inputs: Sequence[Variable]) -> TensorVariable:
     [losses], rate, weights, _, _ = record.split(inputs)
     term = record.term(inputs, None)
     weights = weights.reshape(losses.shape) if weights.ndim else weights
-    logp = -rate * term.adjusted((weights * losses).sum())
+    logp = -rate * term.objective((weights * losses).sum())
     if record.fingerprint:
         logp = _guarded(logp, record.data(inputs, None), record)
     placeholders = [x.type() for x in (*inputs, logp)]
@@ -172,7 +173,7 @@ def _log_density(op: GeneralizedRV, values: Sequence[Any], *inputs: Any, **kwarg
         return _log_likelihood(record, record.term(inputs, observed), observed)
     record.check_fresh(inputs, observed)
     term = record.term(inputs, observed)
-    logp = -rate * term.adjusted(term.with_data(term.total))
+    logp = -rate * term.objective(term.with_data(term.total))
     baked = record.data(inputs, observed) if record.fingerprint else [observed, weights]
     return _guarded(logp, baked, record)
 

@@ -152,7 +152,7 @@ def _exact_draws(
 
 
 def _factors(parameters: Parameters, terms: Sequence[Term]) -> list[TensorVariable]:
-    return parameters.express([-t.rate * t.adjusted(t.with_data(t.total)) for t in terms])
+    return parameters.express([-t.rate * t.objective(t.with_data(t.total)) for t in terms])
 
 
 def _target(parameters: Parameters, terms: Sequence[Term]) -> Target:
