@@ -1,6 +1,5 @@
 """Comparing fits, variational posteriors, and the posterior across learning rates."""
 
-import logging
 import time
 
 import numpy as np
@@ -9,11 +8,8 @@ import pytensor
 from scipy import special
 
 import pymc_postbayes as pb
-from benchmarks.speed.harness import Row, best, timed
+from benchmarks.speed.harness import CHAINS, Row, best, timed
 
-QUIET = {"cores": 1, "progressbar": False, "random_seed": 1}
-CHAINS = QUIET | {"chains": 4, "compute_convergence_checks": False}
-logging.getLogger("pymc").setLevel(logging.ERROR)
 
 
 def regression(n, kept=1.0):

@@ -4,10 +4,22 @@ A job is a generator function named ``job_<name>`` in a module of this package. 
 :class:`Row` for each size. The runner gives every job a fresh process on one core.
 """
 
+import logging
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+import arviz_stats
+import numpy as np
+import pymc  # noqa: F401  (it sets its logger's level as it loads)
+
+logging.getLogger("pymc").setLevel(logging.ERROR)
+
+QUIET = {"cores": 1, "progressbar": False, "random_seed": 1}
+CHAINS = QUIET | {"chains": 4, "compute_convergence_checks": False}
 
 
 @dataclass
@@ -34,3 +46,15 @@ def timed(function: Callable[[], Any]) -> tuple[float, Any]:
 def best(function: Callable[[], object], repeats: int = 3) -> float:
     """The least wall time of several calls."""
     return min(timed(function)[0] for _ in range(repeats))
+
+
+def fresh(script: str) -> list[float]:
+    """The numbers that ``script`` prints in a new process."""
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    return [float(x) for x in ran.stdout.split()]
+
+
+def effective(result: Any, names: Any = None, summary: Callable[..., Any] = np.min) -> float:
+    """The bulk effective sample size: by default, of the worst parameter."""
+    sizes = arviz_stats.ess(result.posterior, var_names=names)
+    return float(summary(np.concatenate([x.values.ravel() for x in sizes.values()])))

@@ -9,16 +9,15 @@ draws, as far as ArviZ's effective sample size or the importance weights say.
 import logging
 import tempfile
 
-import arviz_stats
 import numpy as np
 import pymc as pm
 
 import pymc_postbayes as pb
 from benchmarks import gandk
-from benchmarks.speed.harness import Row, timed
+from benchmarks.speed.harness import CHAINS, QUIET, Row, effective, timed
 
 LOSS, RATE = pb.MMD(bandwidth=1), 5
-QUIET = {"cores": 1, "random_seed": 1, "progressbar": False, "compute_convergence_checks": False}
+NAMES = list(gandk.TRUTH)
 
 
 class Counted:
@@ -34,11 +33,6 @@ class Counted:
         return draws
 
 
-def effective(result):
-    sizes = arviz_stats.ess(result.posterior, var_names=list(gandk.TRUTH))
-    return min(float(sizes[name]) for name in gandk.TRUTH)
-
-
 def ours(observed, simulator=None, **options):
     """Tuning, compilation from warm caches and sampling, all counted."""
     with pm.Model():
@@ -47,7 +41,7 @@ def ours(observed, simulator=None, **options):
         else:
             dist = pm.Simulator.dist(simulator, *gandk.priors())
         pb.Generalized("y", dist, loss=LOSS, observed=observed, learning_rate=RATE)
-        return pm.sample(**{"chains": 4} | options | QUIET)
+        return pm.sample(**CHAINS | options)
 
 
 def smc(observed, simulator, draws=200, repeats=1):
@@ -60,7 +54,7 @@ def smc(observed, simulator, draws=200, repeats=1):
 
     with pm.Model():
         pm.Simulator("y", repeated, *gandk.priors(), distance=distance, observed=observed)
-        return pm.sample_smc(draws, chains=2, **QUIET)
+        return pm.sample_smc(draws, chains=2, compute_convergence_checks=False, **QUIET)
 
 
 def abc(observed, budget):
@@ -95,24 +89,24 @@ def job_gandk():
         observed, size = gandk.observe(n), f"n = {n:,}"
         simulator = Counted()
         result = smc(observed, simulator)
-        peer = 1000 * np.sum(result.sample_stats.attrs["_t_sampling"]) / effective(result)
-        peer_points = simulator.points / effective(result)
+        peer = 1000 * np.sum(result.sample_stats.attrs["_t_sampling"]) / effective(result, NAMES)
+        peer_points = simulator.points / effective(result, NAMES)
 
         wall, result = timed(lambda observed=observed: ours(observed))
-        cost = 1000 * result.posterior.attrs["sampling_time"] / effective(result)
+        cost = 1000 * result.posterior.attrs["sampling_time"] / effective(result, NAMES)
         first = wall - result.posterior.attrs["sampling_time"]
         yield Row("g-and-k in PyTensor, MMD", size, cost, peer, "SMC", seconds, 50, first)
 
         simulator = Counted()
         wall, result = timed(lambda x=observed, fn=simulator: ours(x, fn))
-        cost = 1000 * wall / effective(result)
+        cost = 1000 * wall / effective(result, NAMES)
         yield Row("g-and-k as a black box, MMD", size, cost, peer, "SMC", seconds, 10)
 
-        task, cost = "g-and-k as a black box, simulations", simulator.points / effective(result)
+        task, cost = "g-and-k as a black box, simulations", simulator.points / effective(result, NAMES)
         yield Row(task, size, cost, peer_points, "SMC", points)
         if n == 200:
             yield Row(task, size, cost, abc(observed, 5000), "pyABC", points)
             simulator = Counted(hide=True)
             result = ours(observed, simulator, chains=2)
-            cost = simulator.points / effective(result)
+            cost = simulator.points / effective(result, NAMES)
             yield Row(f"{task}, noise not spread", size, cost, peer_points, "SMC", points)

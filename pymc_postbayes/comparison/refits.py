@@ -4,12 +4,13 @@ import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 import pymc as pm
+from pytensor.graph.basic import Constant
 from scipy import stats
 
 from pymc_postbayes._data import Array
@@ -97,7 +98,14 @@ class MarkovChain:
     def reweighting(self, thetas: Array, units: Units) -> tuple[LogWeights, np.ndarray] | None:
         if not self.exact:
             return None
-        return by_loss(self.fitted.target, thetas, units), np.zeros(units.count, bool)
+        target = self.fitted.target
+        if any(term.shift and not isinstance(term.penalty, Constant) for term in target.terms):
+            # A quadratic around the minimiser would move with it, which the rows' losses miss.
+            plain = Target(target.parameters, [term.rebuilt(shift={}) for term in target.terms])
+            plain = plain.changed(rates=target.rates)
+            if found := by_shift(replace(self.fitted, target=plain), thetas, units, prior=True):
+                return found
+        return by_loss(target, thetas, units), np.zeros(units.count, bool)
 
     def refit(self, weights: Sequence[Array], count: int, rng: np.random.Generator) -> Refit:
         target = self.fitted.target.changed(weights=weights)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import linalg, optimize, stats
@@ -17,6 +18,8 @@ SHRINKAGE = 2.0
 # Stretched further, a bounded loss would be read where it has gone flat, and the posterior would
 # leak there. A quadratic supplies the rest of the curvature along such directions.
 MOST_STRETCH = 1.5
+_MOST_SHARE = 0.9  # of the curvature that a bounded loss supplies
+_MOST_SKEW = 0.25  # in sds
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,14 +37,17 @@ class Spread:
     step: float
     reason: str
 
-    def calibration(self, method: str, bias: Array | float = 0.0) -> Calibration:
-        """The rate and adjustment that put this spread around ``theta - bias``."""
+    def calibration(self, method: str, bias: Array | float = 0.0, share: float = 1.0) -> Calibration:
+        """The rate and adjustment that put this spread around ``theta - bias``.
+
+        The loss supplies at most ``share`` of the curvature, and a quadratic the rest.
+        """
         if method == "magnitude":
             return Calibration(self.rate, method, self.reason + ", on average")
         indices = np.flatnonzero(np.abs(self.basis).sum(axis=1))
         scale = np.linalg.norm(self.basis[indices], axis=1)[:, None]
         basis = self.basis[indices] / scale  # so that units do not spoil the inverse
-        whiten, used = np.linalg.inv(basis) / scale.T, np.minimum(self.stretch, MOST_STRETCH)
+        whiten, used = np.linalg.inv(basis) / scale.T, np.minimum(self.stretch * share**0.5, MOST_STRETCH)
         matrix = scale * (basis * used) @ whiten
         missing = 1 - (used / self.stretch) ** 2
         root = (np.sqrt(missing / self.rate)[:, None] * whiten)[missing > 0]
@@ -64,18 +70,43 @@ def spread_at(function: TermFunction, mode: Minimum, rate: float) -> Spread | No
         return spread if spread and _is_a_well(function, spread) else None
 
 
-def label_bias(function: TermFunction, spread: Spread) -> Array:
-    """How far the minimiser of a bounded loss on class labels tends to lie beyond the truth.
+def confined(function: TermFunction, spread: Spread, labels: bool) -> tuple[Array | float, float]:
+    """The ``bias`` and ``share`` for :meth:`Spread.calibration` that suit a term's loss.
 
-    Such a loss levels off as slopes grow, which skews both its minimiser and its posterior
-    outwards. This is the skew's first-order effect, as in Firth (1993), by secants of one sd.
+    A bounded loss is flat far from the data, where a vague prior has most of its volume, so a
+    quadratic must hold the tails. On class ``labels`` it also levels off as the slopes grow, which
+    skews its posterior outwards; the more it does, the less is left to the loss.
     """
-    basis, theta = spread.basis * spread.stretch, spread.theta
-    slopes = [function(theta + s * h)[1] for h in basis.T for s in (1, -1)]
-    if slopes[0] is None or not np.isfinite(slopes).all():  # type: ignore[arg-type]
-        return np.zeros_like(theta)
-    skew = -0.5 * spread.rate * np.sum(slopes, axis=0) @ basis  # type: ignore[arg-type]
-    return spread.basis @ skew
+    if function.term.loss is None or not function.term.loss.bounded:
+        return 0.0, 1.0
+    basis = spread.basis * spread.stretch
+    slopes: Any = labels and [function(spread.theta + s * h)[1] for h in basis.T for s in (1, -1)]
+    if not labels or slopes[0] is None or not np.isfinite(slopes).all():
+        return 0.0, _MOST_SHARE
+    skew = np.linalg.norm(0.5 * spread.rate * np.sum(slopes, axis=0) @ basis)
+    # The posterior's skew falls as the share to the power of 3/2.
+    return _bias(function, spread), min((_MOST_SKEW / max(skew, 1e-9)) ** (2 / 3), _MOST_SHARE)
+
+
+def _bias(function: TermFunction, spread: Spread) -> Array:
+    """The minimiser's bias to first order, which overstates the slopes of a classifier.
+
+    Each reweighting moves the minimiser by one sd, to first order. The gradients that are left
+    there sum to the bias that a bootstrap would find.
+    """
+    theta, weights, total = spread.theta, function.term.data.weights, 0.0
+    for step in spread.basis.T:
+        scores = function.rows(theta - 0.5 * step) - function.rows(theta + 0.5 * step)
+        scores = np.where(weights > 0, scores, 0)
+        scores = (scores / np.sqrt(weights @ scores**2)).clip(-1, 1)
+        for sign in (1, -1):
+            tables = function.reweighted(weights * (1 + sign * scores))
+            total += function(theta + sign * step, tables)[1] / 2  # type: ignore[operator]
+    basis = spread.basis * spread.stretch
+    bias = -spread.rate * basis @ (total @ basis)
+    # The bias grows with the slopes, so the overstated ones overstate it too.
+    z, t = (np.linalg.lstsq(*_standardized(basis, x))[0] for x in (bias, theta))
+    return np.nan_to_num(bias / (1 + max(z @ t / (t @ t + 1), 0)))
 
 
 def _sandwich(function: TermFunction, theta: Array, basis: Array, rate: float) -> Spread | None:

@@ -20,7 +20,7 @@ from pymc_postbayes.generalized.objective import (
     prior_function,
 )
 from pymc_postbayes.generalized.pilot import Pilot, nats_per_unit, residuals
-from pymc_postbayes.generalized.sandwich import Spread, label_bias, spread_at
+from pymc_postbayes.generalized.sandwich import Spread, confined, spread_at
 from pymc_postbayes.generalized.settings import Calibration
 from pymc_postbayes.generalized.term import Term
 from pymc_postbayes.losses.log import LogLoss
@@ -198,8 +198,8 @@ def _at_minimiser(
         if (spread := spread_at(function, own, rate)) is None:
             return None
         tuning.spreads[term.name] = spread
-        bias = label_bias(function, spread) if _labels(term) else 0.0
-        tuning.calibrations.append(spread.calibration(term.settings.method, bias))  # type: ignore[union-attr]
+        bias, share = confined(function, spread, _labels(term))
+        tuning.calibrations.append(spread.calibration(term.settings.method, bias, share))  # type: ignore[union-attr]
     return tuning
 
 

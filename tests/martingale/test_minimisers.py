@@ -5,7 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from scipy import optimize, special, stats
-from sklearn.linear_model import LogisticRegression, PoissonRegressor, QuantileRegressor
+from sklearn.linear_model import PoissonRegressor, QuantileRegressor
 
 import pymc_postbayes as pb
 from pymc_postbayes.martingale.estimator import Estimator
@@ -39,8 +39,12 @@ def test_logistic(backend, units):
     with pm.Model() as model:
         slopes = pm.Normal("b", 0, 5 / np.array(units))
         pm.Bernoulli("y", logit_p=pm.Normal("a") + (X * units) @ slopes, observed=y)
-    solver = LogisticRegression(C=1e12, solver="newton-cholesky", tol=1e-10)
-    assert_same(read(model, backend=backend)["b"] * units, coefficients(solver, y))
+    signed = (2 * y[:, None] - 1) * np.column_stack([X, np.ones(300)])
+    expected = [
+        optimize.minimize(lambda b, w=w: -w @ special.log_expit(signed @ b), np.zeros(4), tol=1e-9).x[:3]
+        for w in WEIGHTS
+    ]
+    assert_same(read(model, backend=backend)["b"] * units, np.array(expected))
 
 
 def test_poisson():
