@@ -26,7 +26,11 @@ from .losses.log import LogLoss as LogLoss
 from .losses.mmd import MMD as MMD
 from .losses.sample import SampleLoss as SampleLoss
 from .losses.wasserstein import Wasserstein as Wasserstein
+from .martingale.check import check_martingale as check_martingale
 from .martingale.driver import sample_martingale as sample_martingale
+from .martingale.parametric.plugin import PlugIn as PlugIn
+from .martingale.parametric.posterior import PosteriorPredictive as PosteriorPredictive
+from .martingale.parametric.semiparametric import Semiparametric as Semiparametric
 from .plots.band import plot_band as plot_band
 from .plots.influence import plot_influence as plot_influence
 from .plots.paths import plot_paths as plot_paths
@@ -35,12 +39,8 @@ from .plots.predictive import plot_predictive as plot_predictive
 from .plots.sensitivity import plot_sensitivity as plot_sensitivity
 from .predictives.base import Predictive as Predictive
 from .predictives.bootstrap import BayesianBootstrap as BayesianBootstrap
-from .martingale.check import check_martingale as check_martingale
 from .predictives.copula import Copula as Copula
 from .predictives.newton import NewtonMixture as NewtonMixture
-from .martingale.parametric.plugin import PlugIn as PlugIn
-from .martingale.parametric.posterior import PosteriorPredictive as PosteriorPredictive
 from .predictives.quantile import QuantileFunction as QuantileFunction
-from .martingale.parametric.semiparametric import Semiparametric as Semiparametric
 
 __version__: str

@@ -17,8 +17,8 @@ from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor import TensorVariable
 
-from pymc_postbayes import __version__
 from pymc_postbayes._host import DifferentiableOp
+from pymc_postbayes._version import __version__
 
 
 def kernel_op(

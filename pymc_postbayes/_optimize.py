@@ -145,7 +145,7 @@ def curvature(function: Function, theta: Array, basis: Array, step: float) -> Ar
     value, gradient = function(theta)
     steps = step * basis.T
     if gradient is not None:
-        slopes = np.array([np.subtract(*(function(theta + s)[1] for s in (h, -h))) for h in steps])  # type: ignore[call-overload]
+        slopes = np.array([np.subtract(*(function(theta + s)[1] for s in (h, -h))) for h in steps])
         hessian = slopes @ basis / (2 * step)
         return (hessian + hessian.T) / 2
 
@@ -199,7 +199,7 @@ def _quasi_newton(
             best[:] = step.copy(), here, np.abs(slope).max()
         return here - value, slope
 
-    options = {"gtol": tolerance, "ftol": 1e-14, "maxcor": 30, "maxfun": 100 + 4 * len(best[0])}
+    options = {"gtol": tolerance, "ftol": 1e-14, "maxcor": 30, "maxfun": 100 + 4 * rank(basis)}
     optimize.minimize(scaled, best[0], jac=True, method="L-BFGS-B", options=options)
     return best[0], best[1], best[2] < max(10 * tolerance, 1e-2)
 

@@ -163,7 +163,9 @@ def _on_executor(executor: Executor, parcel: _Parcel, left: dict[int, Any]) -> F
     return _collect(executor, parcel.label, parcel, left, len(left))
 
 
-def _collect(executor: Executor, light: Any, full: Any, left: dict[int, Any], most: int) -> Finished:
+def _collect(
+    executor: Executor, light: Any, full: Any, left: dict[int, Any], most: int
+) -> Finished:
     """Send tasks with ``light``; whenever workers lack the parcel, send one task with ``full``."""
     waiting, running = deque(left), dict[Future[Any], int]()
     carrier: Future[Any] | None = None

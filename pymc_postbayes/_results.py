@@ -11,8 +11,8 @@ import pymc as pm
 import xarray as xr
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
 
-import pymc_postbayes
 from pymc_postbayes._host import PYMC6
+from pymc_postbayes._version import __version__
 
 FORMAT_VERSION = 1
 
@@ -81,18 +81,20 @@ def _dataset(
         given = dict(enumerate(dims.get(name, ())))
         own = (given.get(k) or f"{name}_dim_{k}" for k in range(np.ndim(value) - len(leading)))
         arrays[name] = xr.Variable((*leading, *own), np.asarray(value))
-        sizes |= arrays[name].sizes  # type: ignore[arg-type]
+        sizes |= arrays[name].sizes
     labels: dict[Any, Any] = {}
     indexes: dict[Any, Any] = {}
     for dim, size in sizes.items():
-        axis = _numbered(dim, size) if coords.get(dim) is None else xr.Coordinates({dim: coords[dim]})
+        axis = (
+            _numbered(dim, size) if coords.get(dim) is None else xr.Coordinates({dim: coords[dim]})
+        )
         labels |= axis.variables
         indexes |= axis.xindexes
     labels |= {name: x for name, x in coords.items() if isinstance(x, tuple) and x[0] in sizes}
     stamp = {
         "created_at": datetime.now(UTC).isoformat(),
-        "inference_library": pymc_postbayes.__name__,
-        "inference_library_version": pymc_postbayes.__version__,
+        "inference_library": __package__,
+        "inference_library_version": __version__,
     }
     # PyMC lets a pm.Data share the name of its dimension, whose labels then stand for it.
     arrays = {name: x for name, x in arrays.items() if name not in labels}

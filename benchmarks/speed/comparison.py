@@ -11,7 +11,6 @@ import pymc_postbayes as pb
 from benchmarks.speed.harness import CHAINS, Row, best, timed
 
 
-
 def regression(n, kept=1.0):
     rng = np.random.default_rng(n)
     x = rng.normal(size=(n, 2))

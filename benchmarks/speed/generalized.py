@@ -34,7 +34,10 @@ def job_import():
 
 
 def job_quickstart():
-    ours, peer = ([fresh(QUICKSTART.format(x))[0] for _ in range(3)] for x in ("pb.generalize(model)", "model"))
+    ours, peer = (
+        [fresh(QUICKSTART.format(x))[0] for _ in range(3)]
+        for x in ("pb.generalize(model)", "model")
+    )
     task, size = "generalize and pm.sample, new process", "Newcomb, n = 66"
     yield Row(task, size, min(ours), min(peer), "pm.sample", "s", 0.5, ours[0])
 
@@ -42,11 +45,18 @@ def job_quickstart():
 def sampled(model, label, size, **options):
     """Milliseconds for each effective draw of a typical parameter, and the cost of tuning."""
     tuning, robust = timed(lambda: pb.generalize(model))
-    (wall, ours), (_, peer) = (timed(lambda x=x: pm.sample(model=x, **CHAINS | options)) for x in (robust, model))
+    (wall, ours), (_, peer) = (
+        timed(lambda x=x: pm.sample(model=x, **CHAINS | options)) for x in (robust, model)
+    )
     names = [rv.name for rv in model.free_RVs]
-    costs = [1000 * x.posterior.attrs["sampling_time"] / effective(x, names, np.median) for x in (ours, peer)]
+    costs = [
+        1000 * x.posterior.attrs["sampling_time"] / effective(x, names, np.median)
+        for x in (ours, peer)
+    ]
     compiling = wall - ours.posterior.attrs["sampling_time"]
-    yield Row(f"Default posterior, {label}", size, *costs, "NUTS", "ms an effective draw", 0.5, compiling)
+    yield Row(
+        f"Default posterior, {label}", size, *costs, "NUTS", "ms an effective draw", 0.5, compiling
+    )
     draws = options.get("chains", 4) * (options.get("draws", 1000) + options.get("tune", 1000))
     whole = compiling + ours.posterior.attrs["sampling_time"] * 8000 / draws
     name = "pm.sample" + ("" if draws == 8000 else ", scaled to its default length")
@@ -65,12 +75,16 @@ def job_regressions_large():
     pb.generalize(regression("Normal", 100, 2))
     short = {"chains": 1, "draws": 300, "tune": 200}
     for kind, size in (("Normal", 5), ("Poisson", 5), ("logistic", 50)):
-        yield from sampled(regression(kind, 100_000, size), kind, f"n = 100,000, {size} slopes", **short)
+        yield from sampled(
+            regression(kind, 100_000, size), kind, f"n = 100,000, {size} slopes", **short
+        )
 
 
 def job_million_rows():
     short = {"chains": 1, "draws": 150, "tune": 150}
-    yield from sampled(regression("Normal", 1_000_000, 3), "Normal", "n = 1,000,000, 3 slopes", **short)
+    yield from sampled(
+        regression("Normal", 1_000_000, 3), "Normal", "n = 1,000,000, 3 slopes", **short
+    )
 
 
 def job_calibrate():
@@ -79,7 +93,9 @@ def job_calibrate():
     ours = best(lambda: pb.calibrate(robust, method="coverage", cores=1), 2)
     run = pm.sample(model=robust, **CHAINS).posterior.attrs["sampling_time"]
     name = "NUTS for each of 1,000 resamples: one run, without compiling"
-    yield Row('calibrate, "coverage"', "n = 1,000, 5 slopes", ours, 1000 * run, name, "s", 100, first)
+    yield Row(
+        'calibrate, "coverage"', "n = 1,000, 5 slopes", ours, 1000 * run, name, "s", 100, first
+    )
     ours = timed(lambda: pb.calibrate(robust, method="predictive"))[0]
     wall = timed(lambda: pm.sample(model=robust, **CHAINS))[0]
     name = "pm.sample at each of ten rates: one run, times ten"

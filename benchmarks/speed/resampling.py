@@ -43,7 +43,11 @@ def job_bootstrap_statistics():
 def refits(kind, n, size, count):
     x, y = simulate(kind, n, size)
     options = {"solver": "newton-cholesky", "warm_start": True}
-    solver = LogisticRegression(**options) if kind == "logistic" else PoissonRegressor(alpha=0, **options)
+    solver = (
+        LogisticRegression(**options)
+        if kind == "logistic"
+        else PoissonRegressor(alpha=0, **options)
+    )
     weights = n * np.random.default_rng(0).dirichlet(np.ones(n), count)
     solver.fit(x, y)
     return 1000 * best(lambda: [solver.fit(x, y, sample_weight=w) for w in weights], 2) / count
@@ -54,15 +58,26 @@ def job_bootstrap_models():
     for kind, n, size, target in [*cases, ("Poisson", 2000, 5, 2), ("Poisson", 5000, 50, 2)]:
         ours, first = cost(4000, model=regression(kind, n, size))
         task, peer = f"Bootstrap of a {kind} regression", refits(kind, n, size, 30)
-        yield Row(task, f"n = {n:,}, {size} slopes", ours, peer, "scikit-learn", PER_DRAW, target, first)
+        yield Row(
+            task, f"n = {n:,}, {size} slopes", ours, peer, "scikit-learn", PER_DRAW, target, first
+        )
 
 
 def job_bootstrap_million_rows():
     for kind, draws in (("logistic", 400), ("Poisson", 100)):
         model = regression(kind, 1_000_000, 5)
-        seconds = timed(lambda x=model, count=draws: pb.sample_martingale(count // 4, model=x, **QUIET))[0]
+        seconds = timed(
+            lambda x=model, count=draws: pb.sample_martingale(count // 4, model=x, **QUIET)
+        )[0]
         task, size = f"Bootstrap of a {kind} regression", f"n = 1,000,000, 5 slopes, {draws} draws"
-        yield Row(task, size, 1000 * seconds / draws, refits(kind, 1_000_000, 5, 2), "scikit-learn", PER_DRAW)
+        yield Row(
+            task,
+            size,
+            1000 * seconds / draws,
+            refits(kind, 1_000_000, 5, 2),
+            "scikit-learn",
+            PER_DRAW,
+        )
 
 
 def nuts(model, **options):
@@ -91,15 +106,19 @@ def job_plug_in():
     start = optimize.minimize(loss, np.zeros(7)).x
     peer = 1000 * best(lambda: optimize.minimize(loss, start + 0.02, tol=0.1))
     name = "one SciPy fit of the imputed rows"
-    yield Row("Semiparametric, Student-t", "n = 2,000, 5 slopes", ours, peer, name, PER_DRAW, 2, first)
+    yield Row(
+        "Semiparametric, Student-t", "n = 2,000, 5 slopes", ours, peer, name, PER_DRAW, 2, first
+    )
 
 
 def job_hierarchy():
     for groups in (100, 1000):
         model = hierarchy(groups)
-        ours, first = cost(4000, model=model)
-        task, unit = "Bootstrap of random intercepts", "ms an effective draw"
-        yield Row(task, f"{groups:,} groups of 10", ours, nuts(model)[0], "nutpie", unit, 2, first)
+        (peer, wall), (few, first) = nuts(model), cost(4000, model=model)
+        further = (cost(20_000, model=model)[0] * 20_000 - few * 4000) / 16_000
+        task, label = "Bootstrap of random intercepts", f"{groups:,} groups of 10"
+        yield Row(f"{task}, after fitting", label, further, peer, "nutpie", "ms an effective draw")
+        yield Row(f"{task}, whole call", label, 4 * few, wall, "pm.sample", "s", 2, first)
 
 
 def job_mmd_bootstrap():
@@ -112,7 +131,9 @@ def job_mmd_bootstrap():
 
     weights = np.random.default_rng(0).dirichlet(np.ones(len(y)), 2)
     start = list(gandk.TRUTH.values())
-    peer = 500 * timed(lambda: [optimize.minimize(loss, start, (w,), "L-BFGS-B") for w in weights])[0]
+    peer = (
+        500 * timed(lambda: [optimize.minimize(loss, start, (w,), "L-BFGS-B") for w in weights])[0]
+    )
     for label in ("in PyTensor", "as a black box"):
         with pm.Model() as model:
             if label == "in PyTensor":
@@ -131,7 +152,11 @@ def job_workers():
     seconds, draws = [], []
     for count in (1, 2):
         settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-        with LocalCluster(n_workers=count, **settings) as cluster, Client(cluster) as client, warnings.catch_warnings(action="ignore"):
+        with (
+            LocalCluster(n_workers=count, **settings) as cluster,
+            Client(cluster) as client,
+            warnings.catch_warnings(action="ignore"),
+        ):
             options["executor"] = client.get_executor()
             pb.sample_martingale(10, model=model, **options)  # the workers import and load
             wall, result = timed(lambda: pb.sample_martingale(4000, model=model, **options))

@@ -102,7 +102,10 @@ def job_gandk():
         cost = 1000 * wall / effective(result, NAMES)
         yield Row("g-and-k as a black box, MMD", size, cost, peer, "SMC", seconds, 10)
 
-        task, cost = "g-and-k as a black box, simulations", simulator.points / effective(result, NAMES)
+        task, cost = (
+            "g-and-k as a black box, simulations",
+            simulator.points / effective(result, NAMES),
+        )
         yield Row(task, size, cost, peer_points, "SMC", points)
         if n == 200:
             yield Row(task, size, cost, abc(observed, 5000), "pyABC", points)

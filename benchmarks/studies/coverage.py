@@ -93,7 +93,9 @@ def importance_draws(posterior, rng):
     for _ in range(3):
         points = proposal.rvs(1000, random_state=rng)
         thetas = centre + points @ basis.T
-        log_weights = np.nan_to_num(-posterior.values(thetas), nan=-np.inf) - proposal.logpdf(points)
+        log_weights = np.nan_to_num(-posterior.values(thetas), nan=-np.inf) - proposal.logpdf(
+            points
+        )
         weights = np.exp(log_weights - log_weights.max())
         if weights.sum() ** 2 > 350 * (weights @ weights):
             break
@@ -128,7 +130,9 @@ def hamiltonian_draws(posterior, rng, chains=12, warm_up=15, length=60):
 
 def intervals(kind, fit, data, rng):
     posterior = Posterior(kind, fit, data)
-    thetas, weights = (hamiltonian_draws if kind == "hierarchical" else importance_draws)(posterior, rng)
+    thetas, weights = (hamiltonian_draws if kind == "hierarchical" else importance_draws)(
+        posterior, rng
+    )
     draws = posterior.parameters.constrain(thetas, list(TRUTH[kind]))
     return {
         name: np.quantile(x, [0.05, 0.95], weights=weights, method="inverted_cdf")
@@ -184,7 +188,8 @@ def write_tables(results):
                     continue
                 cells, bayes = [results[k] for k in keys], results.get(f"{kind}|Bayes|clean|1000")
                 covered = [
-                    " / ".join(f"{100 * c['hits'][p] / c['sets']:.0f}" for p in truth) for c in cells
+                    " / ".join(f"{100 * c['hits'][p] / c['sets']:.0f}" for p in truth)
+                    for c in cells
                 ]
                 sets, last = min(c["sets"] for c in cells), cells[-1]
                 widths = [

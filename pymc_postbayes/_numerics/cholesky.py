@@ -3,13 +3,15 @@
 A lower triangle is stored by columns, the diagonal first in each. The pattern includes the fill.
 """
 
+from typing import TypeAlias
+
 import numpy as np
 from numpy.typing import NDArray
 
 from pymc_postbayes._numerics.elementary import vectorized
 
-Array = NDArray[np.float64]
-Index = NDArray[np.int64]
+Array: TypeAlias = NDArray[np.float64]
+Index: TypeAlias = NDArray[np.int64]
 
 
 @vectorized

@@ -9,7 +9,7 @@ of the conditional CDF, and the conditional density as a ratio to the starting o
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ from pymc_postbayes._numerics import normal
 from pymc_postbayes._numerics.elementary import vectorized
 from pymc_postbayes._numerics.normal import inlined
 
-Array = NDArray[np.float64]
+Array: TypeAlias = NDArray[np.float64]
 
 PUBLISHED_FLOOR = 1e-6  # on the copula's tails while fitting, as in the authors' program
 CLASS_FLOOR = 5e-5  # no class becomes less likely than this

@@ -4,12 +4,14 @@ The line search asks only for the weak Wolfe conditions, by bisection, so it als
 on a corner (Lewis and Overton 2013).
 """
 
+from typing import TypeAlias
+
 import numpy as np
 from numpy.typing import NDArray
 
 from pymc_postbayes._numerics.elementary import vectorized
 
-Array = NDArray[np.float64]
+Array: TypeAlias = NDArray[np.float64]
 
 RUNNING, CONVERGED, FAILED = 0, 1, 2
 # The columns of a draw's scalars.

@@ -1,11 +1,13 @@
 """Flat Dirichlet weights and their medians, in loops that LLVM vectorises."""
 
+from typing import TypeAlias
+
 import numpy as np
 from numpy.typing import NDArray
 
 from pymc_postbayes._numerics.elementary import inlined, vectorized
 
-Array = NDArray[np.float64]
+Array: TypeAlias = NDArray[np.float64]
 
 _BLOCK = 32
 

@@ -84,7 +84,9 @@ class _Bootstrap:
         else:
             objectives, rough = self._risk.weighted(weights), self.term.kinked or spread.step > 1
             well = Well(spread.theta, basis, kinked=rough).guarded(self.parameters.constrained)
-            thetas, _, good = well.descend(objectives, np.tile(spread.theta, (len(weights), 1)), 0.02)
+            thetas, _, good = well.descend(
+                objectives, np.tile(spread.theta, (len(weights), 1)), 0.02
+            )
             if not rough and basis.shape[1] <= _MOST_CURVED:
                 sds = self._own_sds(objectives, thetas)[:, moving]
         errors = np.abs(thetas - spread.theta)[:, moving] / sds

@@ -59,7 +59,9 @@ def by_prediction(tuning: Tuning, trial: pm.Model, rng: np.random.Generator) -> 
                 break
     # The rate nearest the sandwich's whose score is within one standard error of the best.
     best = max(scores, key=scores.__getitem__)
-    errors = {x: np.sqrt(weights.sum() * np.cov(rows[x] - rows[best], aweights=weights)) for x in rows}
+    errors = {
+        x: np.sqrt(weights.sum() * np.cov(rows[x] - rows[best], aweights=weights)) for x in rows
+    }
     near = [x for x in scores if scores[best] - scores[x] <= max(errors[x], _TIE)]
     factor = min(near, key=lambda x: abs(np.log(x)))
     reason = (
@@ -67,14 +69,18 @@ def by_prediction(tuning: Tuning, trial: pm.Model, rng: np.random.Generator) -> 
         f"sandwich rate, against {scores[1.0]:.1f} under that rate"
     )
     return [
-        replace(x, rate=x.rate * factor, method="predictive", reason=reason) if f.term.settings else x
+        replace(x, rate=x.rate * factor, method="predictive", reason=reason)
+        if f.term.settings
+        else x
         for f, x in zip(tuning.functions, tuning.calibrations, strict=True)
     ]
 
 
 def _first_draws(target: Target, tuning: Tuning, rng: np.random.Generator) -> Array:
     if tuning.scale.all():
-        found = adapt(target.log_density, Proposal(tuning.start, np.diag(tuning.scale)), _DRAWS, rng)
+        found = adapt(
+            target.log_density, Proposal(tuning.start, np.diag(tuning.scale)), _DRAWS, rng
+        )
         if found is not None:
             return _resampled(found.points, found.weights, rng)
     return run_chains(target.parameters.model, target, _DRAWS, rng)
@@ -88,7 +94,9 @@ def _resampled(points: Array, shares: Array, rng: np.random.Generator) -> Array:
 def _at(fitted: Fitted, factor: float) -> Fitted:
     target = fitted.target
     declared = [term.settings is not None for term in target.terms]
-    return replace(fitted, target=target.changed(rates=target.rates * np.where(declared, factor, 1)))
+    return replace(
+        fitted, target=target.changed(rates=target.rates * np.where(declared, factor, 1))
+    )
 
 
 def _left_out(fitted: Fitted, factor: float) -> tuple[Array, float]:

@@ -14,10 +14,10 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_postbayes._data import Array, as_values
 from pymc_postbayes._model import Parameters, evaluate
+from pymc_postbayes.generalized.objective import stabilized
 from pymc_postbayes.generalized.simulation.caller import FunctionSimulator, Simulator, simulator_for
 from pymc_postbayes.generalized.simulation.laws import has_density
 from pymc_postbayes.generalized.target import OverDraws
-from pymc_postbayes.generalized.objective import stabilized
 from pymc_postbayes.generalized.template import Template, substitute, without_draws
 from pymc_postbayes.generalized.term import Term
 
@@ -133,10 +133,8 @@ def _replacements(model: pm.Model, test: Mapping[str, Any]) -> dict[Any, Any]:
             raise ValueError(f"`test` names {name!r}; the model has {[*holders, *observed]}.")
         holder, values = holders[name], np.asarray(given)
         values = as_values(f"test[{name!r}]", given).reshape(values.shape)
-        if (
-            values.ndim != holder.ndim
-            or np.any(values.astype(holder.dtype) != values)
-            and (not holder.dtype.startswith("float"))
+        if values.ndim != holder.ndim or (
+            np.any(values.astype(holder.dtype) != values) and (not holder.dtype.startswith("float"))
         ):
             raise ValueError(
                 f"test[{name!r}] must be like the model's: {holder.ndim}-d, of {holder.dtype}."
@@ -159,10 +157,7 @@ def _check_covariates(model: pm.Model, term: Term, test: Mapping[str, Any], rows
     for x in ancestors(term.inputs, blockers=model.free_RVs):
         if x.owner is not None or x in holder or not getattr(x, "ndim", 0):
             continue
-        if x.name in test:
-            length = len(test[x.name])
-        else:
-            length = len(evaluate(x))
+        length = len(test[x.name] if x.name in test else evaluate(x))
         if len(evaluate(x)) == own > 1 and length != rows:
             what = f"the test values of {x.name!r}" if x.name else "its covariates, held in pm.Data"
             raise ValueError(

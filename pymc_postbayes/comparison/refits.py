@@ -155,7 +155,7 @@ class Martingale:
 
     def refit(self, weights: Sequence[Array], count: int, rng: np.random.Generator) -> Refit:
         target = self.fitted.target
-        options = self.options | {"weights": _by_name(target, weights)}
+        options: dict[str, Any] = self.options | {"weights": _by_name(target, weights)}
         with quiet():
             result = sample_martingale(
                 count,

@@ -197,7 +197,7 @@ def _check_prior(parameters: Parameters, term: Term) -> None:
     data = {
         x
         for x in ancestors(sources, blockers=model.free_RVs)
-        if x.owner is None and getattr(x, "ndim", 0) and rows in np.shape(evaluate(x))
+        if x.owner is None and getattr(x, "ndim", 0) > 0 and rows in np.shape(evaluate(x))
     }
     for rv in parameters.rvs:
         if isinstance(rv.owner.op, (pm.Flat, pm.HalfFlat, pm.ICAR, CustomDistRV)):

@@ -88,8 +88,8 @@ def _needs_restoring(name: str, model: pm.Model, constants: Any) -> bool:
             needed |= not _same(constants[rate], evaluate(model[rate]))
         elif rate in model.named_vars:
             raise ValueError(
-                f"The model fits {x.name!r} by a loss, but {name!r} records none. Pass the ordinary "
-                "model, or a dict of models by fit."
+                f"The model fits {x.name!r} by a loss, but {name!r} records none. Pass the "
+                "ordinary model, or a dict of models by fit."
             )
     return needed
 

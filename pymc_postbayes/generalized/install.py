@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
-from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorType, TensorVariable
 
@@ -38,6 +38,7 @@ def rewire(model: pm.Model, term: Term, weights: Array | None = None) -> None:
 
     The variable is changed in place, since the user and the rest of the model refer to it.
     """
+    assert term.settings is not None
     name, x = term.name, model[term.name]
     given = x.owner.op.record.split(variable.inputs_of(x))[2]
     if weights is not None or (isinstance(given, Constant) and given.ndim):
@@ -59,7 +60,7 @@ def rewire(model: pm.Model, term: Term, weights: Array | None = None) -> None:
     inputs = [*term.inputs, rate, given, term.penalty, *term.shift, *term.shift.values(), *watched]
     record = variable.Record(
         name, term.settings, term.template, term.loss, term.nodes, len(term.shift), term.ignored
-    )  # type: ignore[arg-type]
+    )
     if needs_tuning(term):
         data = record.data(inputs, model.rvs_to_values.get(x))
         record = replace(record, fingerprint=variable.fingerprint(data))
@@ -102,7 +103,10 @@ def _as_graphs(parameters: Parameters, adjustment: Adjustment | None) -> dict[st
         value, transform = parameters.piece(rv, moved[start:end]), parameters.transforms[rv]
         value = value if transform is None else transform.backward(value, *rv.owner.inputs)
         shift[rv] = rv.type.filter_variable(value.astype(rv.dtype))
-    return {"shift": shift, "penalty": 0.5 * (pt.dot(root, offsets) ** 2).sum() if len(root) else ZERO}
+    return {
+        "shift": shift,
+        "penalty": 0.5 * (pt.dot(root, offsets) ** 2).sum() if len(root) else ZERO,
+    }
 
 
 def _standardize(parameters: Parameters, start: Array, scale: Array) -> None:

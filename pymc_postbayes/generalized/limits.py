@@ -126,7 +126,7 @@ _MONOTONE: dict[type, Callable[..., Any]] = {
     psm.Sigmoid: special.expit,
     psm.Softplus: lambda x: np.logaddexp(0, x),
 }
-_OTHER: dict[type, Callable[..., Interval]] = {
+_OTHER: dict[type, Any] = {
     ps.Abs: _magnitude,
     ps.Cos: lambda x: (-1.0, 1.0),
     ps.Mul: lambda *xs: reduce(_product, xs),

@@ -1,6 +1,7 @@
 """The minima of a loss, which may be several and lie in a flat landscape."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -45,6 +46,11 @@ def search(
     def descend(theta: np.ndarray, basis: np.ndarray) -> Minimum:
         return minimize(objective, theta, basis=basis, whiten=False, kinked=kinked, tolerance=0.03)
 
+    def polish(mode: Minimum) -> Minimum:
+        fine = minimize(objective, mode.theta, basis=mode.basis, kinked=kinked)
+        # Noise can lead a search astray along a direction that is nearly flat.
+        return fine if not fine.value > mode.value + 20 else replace(mode, converged=False)
+
     found = [descend(start.theta, start.basis) for start in starts]
     best = min(found, key=_height)
     size, rng = max(rank(best.basis), 1), np.random.default_rng(0)
@@ -72,12 +78,13 @@ def search(
         if not distinct or (np.isfinite(mode.value) and not any(near)):
             distinct.append(mode)
     # Polish those that could matter; the rest are only on record.
-    return [
-        minimize(objective, mode.theta, basis=mode.basis, kinked=kinked)
-        if mode is distinct[0] or mode.value < distinct[0].value + 20
-        else mode
-        for mode in distinct
-    ]
+    return sorted(
+        (
+            polish(mode) if mode is distinct[0] or mode.value < distinct[0].value + 20 else mode
+            for mode in distinct
+        ),
+        key=_height,
+    )
 
 
 def _height(mode: Minimum) -> float:

@@ -69,7 +69,7 @@ class Pilot:
 
     def fits(self) -> list[tuple[Minimum, Weights]]:
         """Distinct fits with the weights behind them, the most robust first."""
-        plain = self._fit(Minimum(self.parameters.start, np.inf, None, False), self.weights)  # type: ignore[arg-type]
+        plain = self._fit(Minimum(self.parameters.start, np.inf, None, False), self.weights)
         if not np.isfinite(plain.value):
             names = ", ".join(repr(f.term.name) for f in self.functions)
             raise ValueError(
@@ -80,7 +80,9 @@ class Pilot:
             for _ in range(2):  # the scale of the loss changes on the way in
                 plain = self._fit(plain, self.weights)
         if not any(self.robust):
-            return [(plain, self.weights)]
+            if _same(tame := self._without_wild_values(), self.weights):
+                return [(plain, self.weights)]
+            return [(self._fit(self._fit(plain, tame), tame), tame), (plain, self.weights)]
         found = [self._resist(plain, self.weights)]
         if (near := self._without_leverage(found[0][0])) is not None:
             other = self._resist(plain, near)
@@ -133,6 +135,15 @@ class Pilot:
             excesses.append(np.minimum((rows - best) / max(typical - best, floor), 1e300))
         return excesses
 
+    def _without_wild_values(self) -> Weights:
+        """Weights that drop the values far from the median, where the energy distance stands in."""
+        weights = list(self.weights)
+        for k, term in enumerate(f.term for f in self.functions):
+            if isinstance(term.loss, Energy) and term.law.identical:  # type: ignore[union-attr]
+                far = np.abs(term.data.values - term.data.quantile(0.5)) > 6 * term.data.spread()
+                weights[k] = weights[k] * ~far.reshape(len(far), -1).any(axis=1)
+        return weights
+
     def _trimmed_loss(self, theta: Array) -> float:
         total = 0.0
         for f in self.functions:
@@ -168,8 +179,7 @@ class Pilot:
         far = reach.values > median + 4 * (upper - median)
         if not fit.converged or weights @ far < 3:
             return None
-        near[k] = weights * ~far
-        fit = self._fit(fit, near)
+        fit = self._fit(fit, [*self.weights[:k], weights * ~far, *self.weights[k + 1 :]])
         steps = np.random.default_rng(0).standard_normal((20, rank(fit.basis)))
         thetas = [fit.theta + along(fit.basis, s * step) for step in steps for s in (1, -1)]
         chance = sum(np.exp(-function.rows(theta)) for theta in thetas) / len(thetas)

@@ -37,7 +37,9 @@ class Spread:
     step: float
     reason: str
 
-    def calibration(self, method: str, bias: Array | float = 0.0, share: float = 1.0) -> Calibration:
+    def calibration(
+        self, method: str, bias: Array | float = 0.0, share: float = 1.0
+    ) -> Calibration:
         """The rate and adjustment that put this spread around ``theta - bias``.
 
         The loss supplies at most ``share`` of the curvature, and a quadratic the rest.
@@ -47,7 +49,10 @@ class Spread:
         indices = np.flatnonzero(np.abs(self.basis).sum(axis=1))
         scale = np.linalg.norm(self.basis[indices], axis=1)[:, None]
         basis = self.basis[indices] / scale  # so that units do not spoil the inverse
-        whiten, used = np.linalg.inv(basis) / scale.T, np.minimum(self.stretch * share**0.5, MOST_STRETCH)
+        whiten, used = (
+            np.linalg.inv(basis) / scale.T,
+            np.minimum(self.stretch * share**0.5, MOST_STRETCH),
+        )
         matrix = scale * (basis * used) @ whiten
         missing = 1 - (used / self.stretch) ** 2
         root = (np.sqrt(missing / self.rate)[:, None] * whiten)[missing > 0]
@@ -112,16 +117,27 @@ def _bias(function: TermFunction, spread: Spread) -> Array:
 def _sandwich(function: TermFunction, theta: Array, basis: Array, rate: float) -> Spread | None:
     term, size = function.term, basis.shape[1]
     n, weights = term.data.size, term.data.weights
-    black_box = function(theta)[1] is None
-    near = 1.5 if black_box else 0.5
-
+    # Few simulations under a narrow kernel leave ripples, which long steps in the values ignore.
+    rippled = function(theta)[1] is None or (term.route == "simulated" and size <= 20)
+    near = 1.5 if rippled else 0.5
     # The search left the Hessian near the identity. A first pass finds the sampling sds, so that
     # the second can take its steps in them.
     ratios, axes = np.linalg.eigh(_score_covariance(function, theta, basis, near))
     basis = basis @ axes * rate * np.sqrt(np.maximum(ratios, 0.01 * ratios.mean()))
-    step = 2.0 if black_box else 0.7 * n**0.3 if _is_rough(function, theta, basis) else 1.0
-    hessian = curvature(function, theta, basis, step)
-    ratios, axes = linalg.eigh(_score_covariance(function, theta, basis, near), hessian)
+    step = 2.0 if rippled else 0.7 * n**0.3 if _is_rough(function, theta, basis) else 1.0
+    for last in (False, False, True) if rippled else (True,):
+        hessian = curvature(
+            (lambda x: (function.value(x), None)) if rippled else function, theta, basis, step
+        )
+        scores = _score_covariance(function, theta, basis, near)
+        if not last:  # ripples also misled the search about the sds
+            bends, axes = linalg.eigh(hessian, scores)
+            sds = np.linalg.norm(axes, axis=0) / np.abs(bends)
+            if bends[0] <= 0 or not ((sds > 0.5) & (sds < 2)).all():
+                basis = basis @ axes / np.linalg.norm(axes, axis=0) * sds.clip(0.3, 3)
+                continue
+        break
+    ratios, axes = linalg.eigh(scores, hessian)
     basis = basis @ axes  # the Hessian is now the identity, and the scores' covariance diagonal
     ratios = ratios * (n - 1) / (n - size)
     common = float(ratios.mean())
@@ -168,7 +184,7 @@ def _bootstrap(function: TermFunction, theta: Array, basis: Array, rate: float) 
     for _ in range(250):
         tables = function.term.tabulate(Sample(data.values, rng.gamma(data.weights)))
         value = partial(function.value, tables=tables)
-        objective = combine([(rate, lambda x, value=value: (value(x), None))])  # type: ignore[misc]
+        objective = combine([(rate, lambda x, value=value: (value(x), None))])
         fit = minimize(objective, theta, basis=basis, whiten=False, tolerance=0.1)
         minimisers.append(np.linalg.lstsq(*_standardized(basis, fit.theta - theta))[0])
     basis = basis @ np.linalg.cholesky(np.atleast_2d(np.cov(np.transpose(minimisers))))

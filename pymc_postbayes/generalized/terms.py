@@ -1,6 +1,6 @@
 """Reading a model's terms: its observed variables and loss potentials."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from pytensor.tensor import TensorVariable
 from pymc_postbayes._data import as_values
 from pymc_postbayes._model import Parameters, evaluate
 from pymc_postbayes._ops import LossMarker
+from pymc_postbayes._optimize import Minimum
 from pymc_postbayes.generalized import variable
 from pymc_postbayes.generalized.settings import Settings
 from pymc_postbayes.generalized.simulation.laws import is_simulator
@@ -19,8 +20,6 @@ from pymc_postbayes.generalized.term import Term
 from pymc_postbayes.generalized.tuning import tune
 from pymc_postbayes.losses.base import Loss
 from pymc_postbayes.losses.log import LogLoss
-
-__all__ = ["Term", "read_terms"]
 
 
 def read_terms(
@@ -32,6 +31,13 @@ def read_terms(
     replaces the observed variables' own; it is tuned here, with an automatic rate and no shift.
     ``weights``, likewise, replace their frequencies.
     """
+    return read_with_modes(model, loss, weights)[0]
+
+
+def read_with_modes(
+    model: pm.Model, loss: Any, weights: Any
+) -> tuple[list[Term], Sequence[Minimum]]:
+    """As :func:`read_terms`, with the losses' modes if tuning has found them."""
     variables = data_variables(model)
     terms = [read_term(model, x) for x in variables]
     given = by_name(weights, [term.name for term in terms], "weights")
@@ -46,7 +52,7 @@ def read_terms(
         if is_generalized(x) and x.name not in losses:
             x.owner.op.record.check_fresh(variable.inputs_of(x), model.rvs_to_values.get(x))
     if not losses:
-        return terms
+        return terms, ()
     fresh = [
         with_settings(term, Settings(new, 1.0 if isinstance(new, LogLoss) else "auto"))
         if (new := losses.get(term.name))
@@ -57,7 +63,7 @@ def read_terms(
     return [
         f.term.rebuilt(rate=c.rate) if term.name in losses else term
         for term, f, c in zip(terms, tuning.functions, tuning.calibrations, strict=True)
-    ]
+    ], tuning.modes
 
 
 def untuned_terms(model: pm.Model) -> list[Term]:

@@ -8,7 +8,7 @@ import pymc as pm
 
 from pymc_postbayes._data import Array
 from pymc_postbayes._model import Parameters, parents
-from pymc_postbayes._optimize import DENSE_LIMIT, Function, minimize, probe, variances
+from pymc_postbayes._optimize import DENSE_LIMIT, Function, Minimum, minimize, probe, variances
 from pymc_postbayes.generalized import typical
 from pymc_postbayes.generalized.accuracy import warn_if_flat, with_enough_atoms
 from pymc_postbayes.generalized.modes import FAINT, search
@@ -35,6 +35,7 @@ class Tuning:
     start: Array
     scale: Array
     spreads: dict[str, Spread] = field(default_factory=dict)
+    modes: Sequence[Minimum] = ()  # of the losses alone, the best first, if they were sought
 
     @property
     def losses(self) -> Function:
@@ -165,7 +166,7 @@ def _at_minimiser(
     def objective() -> Function:
         return combine([*zip(rates, functions, strict=True), (1.0, faint)])
 
-    mode = search(objective(), starts, functions)[0]
+    mode, *others = search(objective(), starts, functions)
     if mode.converged and any(term.law and not term.law.identical for term in terms):
         # A flexible likelihood can hide outliers from the pilot, which inflates its residuals.
         again = [_tuned(parameters, term, mode.theta) for term in terms]
@@ -185,7 +186,7 @@ def _at_minimiser(
             functions = refined
             mode = minimize(objective(), mode.theta, basis=mode.basis, kinked=_kinked(terms))
 
-    tuning = Tuning(functions, [], mode.theta, np.sqrt(variances(mode.basis)))
+    tuning = Tuning(functions, [], mode.theta, np.sqrt(variances(mode.basis)), {}, [mode, *others])
     for function, rate in zip(functions, rates, strict=True):
         term, own = function.term, mode
         if not _is_auto(term):

@@ -66,7 +66,7 @@ def wander(
             for _ in range(8):
                 momentum = momentum - stride * slope / 2
                 point = point + stride * momentum
-                height, slope = posterior(point)  # type: ignore[assignment]
+                height, slope = posterior(point)
                 if not np.isfinite(height):
                     break
                 momentum = momentum - stride * slope / 2
@@ -119,7 +119,9 @@ def group_ratios(
     return informed or ratios
 
 
-def _ratio(function: TermFunction, points: Array, steps: Array, samples: Sequence[Sample]) -> tuple[float, float]:
+def _ratio(
+    function: TermFunction, points: Array, steps: Array, samples: Sequence[Sample]
+) -> tuple[float, float]:
     """The ratio, and the mean curvature across ``steps``."""
     variance = bend = size = 0.0
     for theta, step, sample in zip(points, steps, samples, strict=True):

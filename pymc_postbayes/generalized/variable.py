@@ -36,8 +36,8 @@ class Record:
     """What an Op knows beside its inputs.
 
     The inputs are the term's own, then the rate, the weights and the penalty, then ``shifted`` free
-    variables, their adjusted forms, and the data that tuning relied on. ``fingerprint`` is a digest of those
-    data, or None if the tuning holds for any.
+    variables, their adjusted forms, and the data that tuning relied on. ``fingerprint`` is a
+    digest of those data, or None if the tuning holds for any.
     """
 
     name: str

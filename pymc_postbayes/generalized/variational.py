@@ -76,7 +76,7 @@ def sample_variational(
     draws: int = 1000,
     *,
     model: pm.Model | None = None,
-    divergence: KL | Renyi = KL(),  # noqa: B008
+    divergence: KL | Renyi = KL(),
     family: str = "fullrank",
     chains: int = 4,
     random_seed: Any = None,
@@ -120,7 +120,7 @@ def sample_variational(
 
     Examples
     --------
-    >>> pb.sample_variational(model=pb.generalize(model), divergence=pb.Renyi(0.5))  # doctest: +SKIP
+    >>> pb.sample_variational(model=robust, divergence=pb.Renyi(0.5))  # doctest: +SKIP
     """
     began = time.perf_counter()
     model = pm.modelcontext(model)

@@ -106,7 +106,9 @@ def check_martingale(
     errors = np.hypot(changes.std(axis=1, ddof=1).ravel() / np.sqrt(draws), 1 / draws)
     excess = sizes - stats.t.isf(_FALSE_ALARMS / 2 / len(sizes), draws - 1) * errors
     worst = excess.argmax()
-    return MartingaleCheck(bool(excess[worst] <= tolerance), sizes[worst].item(), errors[worst].item())
+    return MartingaleCheck(
+        bool(excess[worst] <= tolerance), sizes[worst].item(), errors[worst].item()
+    )
 
 
 class _Events:

@@ -123,7 +123,9 @@ def sample_martingale(
 
     if model is None:
         if loss is not None or prior is True:
-            raise ValueError("`loss` and `prior` need a `model`. For plain data, pass `statistics`.")
+            raise ValueError(
+                "`loss` and `prior` need a `model`. For plain data, pass `statistics`."
+            )
         given, subject = Sample.of("observed", observed, weights), None
         plain = all(x is None for x in extras.values()) and not any(map(callable, wanted.values()))
         data = _sorted(given) if plain and getattr(predictive, "ignores_order", False) else given
@@ -153,7 +155,9 @@ def sample_martingale(
     readings, chains = _whole_chains(readings, chains, total)
     _warn_of_failures(readings.converged)
 
-    stored = {"constant_data": recorded_arrays(extras | {"weights": weights}, with_model=bool(model))}
+    stored = {
+        "constant_data": recorded_arrays(extras | {"weights": weights}, with_model=bool(model))
+    }
     if subject is None:
         stored["observed_data"] = {"observed": given.values}
     dims, coords = _labels(resampler.axes, reader, observed)

@@ -12,7 +12,7 @@ from pymc_postbayes._model import Parameters, parents, quick_function
 from pymc_postbayes.generalized.modes import find_modes
 from pymc_postbayes.generalized.objective import TermFunction
 from pymc_postbayes.generalized.simulation.laws import is_simulator
-from pymc_postbayes.generalized.terms import is_generalized, read_terms
+from pymc_postbayes.generalized.terms import is_generalized, read_with_modes
 from pymc_postbayes.generalized.typical import hyperparameters
 from pymc_postbayes.losses.mmd import DEFAULT_LOSS
 from pymc_postbayes.martingale.fitting import simulated
@@ -55,7 +55,8 @@ class Estimator:
         self.parameters = parameters = Parameters(model)
         _check_parameters(parameters)
         self.loss = (_own_loss(model) or None) if loss is None else loss
-        self.terms = terms = read_terms(model, self.loss, weights)
+        terms, self._modes = read_with_modes(model, self.loss, weights)
+        self.terms = terms
         rows = Rows.of(model, terms, importance, groups)
         self.data = data = rows.data
         if prior == "auto":
@@ -112,8 +113,8 @@ class Estimator:
             longest > LONG and hyperparameters(parameters, functions)
         ):
             raise Undetermined("the model has latent effects")
-        modes = find_modes(parameters, terms)
-        if simulated.suits(functions, modes[0].theta):
+        modes = self._modes or find_modes(parameters, terms)
+        if len(terms) == 1 and functions[0](modes[0].theta)[1] is None:
             return simulated.reader(parameters, terms[0], modes)
         return Wells(self._risk, modes)
 
@@ -158,7 +159,9 @@ def _check_potentials(parameters: Parameters) -> None:
     potentials: Sequence[Any] = parameters.potentials
     if not potentials:
         return
-    function = quick_function([parameters.vector], parameters.express([x.sum() for x in potentials]))
+    function = quick_function(
+        [parameters.vector], parameters.express([x.sum() for x in potentials])
+    )
     points = parameters.start + np.random.default_rng(0).standard_normal((12, parameters.size))
     for potential, values in zip(potentials, np.transpose([*map(function, points)]), strict=True):
         if len(np.unique(values[np.isfinite(values)])) > 1:
@@ -167,5 +170,3 @@ def _check_potentials(parameters: Parameters) -> None:
                 "a prior, pass prior=True. If it holds data, declare its rows with "
                 "pb.LossPotential or an observed variable such as pm.Censored."
             )
-
-

@@ -72,7 +72,10 @@ class Statistics:
             found = _of_values(kind, weights, values.reshape(*weights.shape, -1))
         elif kind == "median":
             found = np.column_stack(
-                [x[halfway(weights if at is None else weights.take(at, 1))] for x, at in self._sorted]
+                [
+                    x[halfway(weights if at is None else weights.take(at, 1))]
+                    for x, at in self._sorted
+                ]
             )
         else:
             centre, deviations, squares = self._centred

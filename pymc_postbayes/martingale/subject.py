@@ -9,7 +9,8 @@ import pymc as pm
 from pymc_postbayes._data import Sample
 from pymc_postbayes._model import Parameters
 from pymc_postbayes.generalized.rewrite import reweighted
-from pymc_postbayes.generalized.terms import Term, by_name, data_variables, read_terms
+from pymc_postbayes.generalized.term import Term
+from pymc_postbayes.generalized.terms import by_name, data_variables, read_terms
 from pymc_postbayes.martingale.estimator import Estimator
 from pymc_postbayes.predictives.base import Request, Resampler
 

@@ -30,7 +30,7 @@ def plot_paths(
     Parameters
     ----------
     result
-        A result of ``sample_martingale(paths=True)``, or a dict of results of which some have paths.
+        A result of ``sample_martingale(paths=True)``, or a dict of results, some with paths.
     var_names, coords
         The variables to show, and labels to select along their dimensions.
     num_paths
@@ -72,7 +72,11 @@ def plot_paths(
                 panels.setdefault(element_name(var, label), {})[name] = lines
     check_panel_count(len(panels))
 
-    ticks = [0, *(x for x in 10.0 ** np.arange(16) if knee / 2 <= x <= end), *steps[np.isinf(steps)]]
+    ticks = [
+        0,
+        *(x for x in 10.0 ** np.arange(16) if knee / 2 <= x <= end),
+        *steps[np.isinf(steps)],
+    ]
     labels = ["∞" if x == np.inf else f"{x:,.0f}" for x in ticks]
     colors = fit_colors(found)
     canvas = Canvas(list(panels), backend=backend, figure_kwargs=figure_kwargs)

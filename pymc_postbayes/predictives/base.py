@@ -9,7 +9,7 @@ import numpy as np
 
 from pymc_postbayes._data import Array, Sample
 
-Axes = tuple[dict[str, tuple[str, ...]], dict[str, Any]]
+Axes = tuple[Mapping[str, tuple[str, ...]], Mapping[str, Any]]
 
 
 @runtime_checkable

@@ -12,7 +12,7 @@ from pymc_postbayes._numerics import copula
 from pymc_postbayes._numerics.copula import Places
 from pymc_postbayes._numerics.schedule import COARSE, Schedule, urn, urn_limit
 from pymc_postbayes._numerics.trend import Trend
-from pymc_postbayes.predictives.base import Future, Population
+from pymc_postbayes.predictives.base import Axes, Future, Population
 from pymc_postbayes.predictives.column import paired
 from pymc_postbayes.predictives.copula_conditional import MOST_PLACES, Neighbours
 from pymc_postbayes.predictives.curves import CurveFit
@@ -85,7 +85,7 @@ class ClassFit(CurveFit):
         return self.covariates.places(self.asked_at, self.neighbours.supported)
 
     @cached_property
-    def axes(self) -> tuple[dict[str, tuple[str, ...]], dict[str, Array]]:
+    def axes(self) -> Axes:
         return {"probability": ("at",)}, {"at": self.at}
 
     def probability(self, covariates: Any) -> Array:

@@ -11,7 +11,7 @@ from pymc_postbayes._numerics import copula_blocks
 from pymc_postbayes._numerics.margin import Start
 from pymc_postbayes._numerics.schedule import COARSE, FINE, Schedule, urn, urn_limit
 from pymc_postbayes._numerics.trend import Trend
-from pymc_postbayes.predictives.base import Future, Population
+from pymc_postbayes.predictives.base import Axes, Future, Population
 from pymc_postbayes.predictives.column import (
     TAIL,
     as_grid,
@@ -96,7 +96,7 @@ class DensityFit(ColumnFit):
         return resolved(grid, curves)
 
     @cached_property
-    def axes(self) -> tuple[dict[str, tuple[str, ...]], dict[str, Array]]:
+    def axes(self) -> Axes:
         if not self.covariates.count:
             return {"pdf": ("grid",), "cdf": ("grid",)}, {"grid": self.grid}
         dims = {"pdf": ("at", "grid"), "cdf": ("at", "grid"), "regression": ("at",)}

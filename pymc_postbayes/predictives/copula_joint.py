@@ -14,7 +14,7 @@ from pymc_postbayes._numerics.copula import Places
 from pymc_postbayes._numerics.margin import Start, robust_sd
 from pymc_postbayes._numerics.schedule import COARSE, Schedule
 from pymc_postbayes._numerics.trend import Trend
-from pymc_postbayes.predictives.base import Future, Population
+from pymc_postbayes.predictives.base import Axes, Future, Population
 from pymc_postbayes.predictives.copula_recursion import Literal
 from pymc_postbayes.predictives.curves import CurveFit
 
@@ -96,7 +96,7 @@ class JointFit(CurveFit):
         return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 2)
 
     @cached_property
-    def axes(self) -> tuple[dict[str, tuple[str, ...]], dict[str, Array]]:
+    def axes(self) -> Axes:
         dims = {"pdf": ("grid",), "cdf": ("grid", "column")}
         return dims, {"grid": self.grid, "column": np.arange(len(self.starts))}
 

@@ -10,7 +10,7 @@ from scipy import special
 from pymc_postbayes._data import Array
 from pymc_postbayes._numerics import copula_blocks, newton
 from pymc_postbayes._numerics.schedule import COARSE, Schedule
-from pymc_postbayes.predictives.base import Future, Population
+from pymc_postbayes.predictives.base import Axes, Future, Population
 from pymc_postbayes.predictives.column import as_grid, atoms, lattice_grid, resolved
 from pymc_postbayes.predictives.curves import ColumnFit
 from pymc_postbayes.predictives.newton_kernels import Kernel
@@ -64,7 +64,7 @@ class MixtureFit(ColumnFit):
         return resolved(np.linspace(cover[0], cover[-1], 200) if even else cover, curves)
 
     @cached_property
-    def axes(self) -> tuple[dict[str, tuple[str, ...]], dict[str, Array]]:
+    def axes(self) -> Axes:
         dims = {"pdf": ("grid",), "cdf": ("grid",), "mixing": ("theta",)}
         return dims, {"grid": self.grid, "theta": self.kernel.means}
 

@@ -14,7 +14,7 @@ from pymc_postbayes._numerics import quantile, quantile_levels
 from pymc_postbayes._numerics.margin import Start
 from pymc_postbayes._numerics.quantile import LEVELS, PROBITS
 from pymc_postbayes._numerics.schedule import urn, urn_limit
-from pymc_postbayes.predictives.base import Future, Population
+from pymc_postbayes.predictives.base import Axes, Future, Population
 from pymc_postbayes.predictives.column import atoms, place_atoms
 from pymc_postbayes.predictives.covariates import Covariates
 from pymc_postbayes.predictives.curves import ColumnFit
@@ -124,7 +124,7 @@ class QuantileFit(ColumnFit):
         return rows
 
     @cached_property
-    def axes(self) -> tuple[dict[str, tuple[str, ...]], dict[str, Array]]:
+    def axes(self) -> Axes:
         if not self.covariates.count:
             return {"quantile": ("level",)}, {"level": self.levels}
         names = np.array(["intercept", *(f"x{k}" for k in self.covariates.starts)])

@@ -81,7 +81,7 @@ class Sequential(Resampler):
         if self.kept > (most := getattr(self.fitted, "most_kept", MOST_IMPUTED)):
             raise ValueError(
                 f"{type(predictive).__name__} imputes at most {most:,.0f} values one by one, but "
-                f"`population` or `paths` needs {self.kept:,}. Leave them out for the infinite limit."
+                f"`population` or `paths` needs {self.kept:,}. Leave them out for the limit."
             )
         self.cells = (len(self.data.values) + self.kept) * self.data.values[0].size
         self.cells = self.cells if self.kept else 1

@@ -24,7 +24,9 @@ def moments(model):
     """The mean and sd of each variable under a generalised model, by importance sampling."""
     parameters = Parameters(model)
     transforms = [model.rvs_to_transforms[rv] for rv in parameters.rvs]
-    centre, scale = (np.hstack([np.ravel(getattr(x, k)) for x in transforms]) for k in ("centre", "scale"))
+    centre, scale = (
+        np.hstack([np.ravel(getattr(x, k)) for x in transforms]) for k in ("centre", "scale")
+    )
     density = Target(parameters, read_terms(model)).log_density
     found = adapt(density, Proposal(centre, np.diag(scale)), 2048, np.random.default_rng(0))
     return {
@@ -39,7 +41,9 @@ def newcomb():
 
 
 def test_the_defaults_on_newcomb(newcomb):
-    np.testing.assert_allclose([newcomb["mu"], newcomb["sigma"]], [[27.5, 0.6], [4.8, 0.6]], atol=0.12)
+    np.testing.assert_allclose(
+        [newcomb["mu"], newcomb["sigma"]], [[27.5, 0.6], [4.8, 0.6]], atol=0.12
+    )
 
 
 @settings(derandomize=True, deadline=None, max_examples=8)
@@ -57,12 +61,16 @@ def test_units_order_and_containers_do_not_matter(newcomb, unit, order, containe
         np.testing.assert_allclose(np.divide(pair, unit), newcomb[name], atol=0.02)
 
 
-@pytest.mark.parametrize("loss", [None, pb.CvM(), pb.Energy(), pb.BetaDivergence(), pb.KS()], ids=repr)
+@pytest.mark.parametrize(
+    "loss", [None, pb.CvM(), pb.Energy(), pb.BetaDivergence(), pb.KS()], ids=repr
+)
 def test_weights_tune_as_repeats_do(loss):
     values, counts = np.unique(NEWCOMB, return_counts=True)
     weighted = pb.generalize(location_scale(values), loss, weights=counts)
     repeated = pb.generalize(location_scale(), loss)
-    assert weighted["y_learning_rate"].eval() == pytest.approx(repeated["y_learning_rate"].eval(), rel=0.02)
+    assert weighted["y_learning_rate"].eval() == pytest.approx(
+        repeated["y_learning_rate"].eval(), rel=0.02
+    )
     np.testing.assert_allclose(*(moments(x)["sigma"] for x in (weighted, repeated)), atol=0.02)
 
 
@@ -80,7 +88,9 @@ def test_widths_match_the_estimators_own_under_gross_outliers():
     def data(seed):
         return np.random.default_rng(seed).normal(size=300) + 10 * (np.arange(300) < 30)
 
-    fits = np.array([[*moments(pb.generalize(location_scale(data(k)))).values()] for k in range(60)])
+    fits = np.array(
+        [[*moments(pb.generalize(location_scale(data(k)))).values()] for k in range(60)]
+    )
     ratios = fits[..., 1].mean(axis=0) / fits[..., 0].std(axis=0, ddof=1)
     assert ((ratios > 0.8) & (ratios < 1.25)).all()
     np.testing.assert_allclose(fits[..., 0].mean(axis=0), [0, 1], atol=0.04)
@@ -117,7 +127,9 @@ def test_prediction_lowers_the_rate_until_the_predictive_is_wide_enough():
     y = 2 * NOISE[:60]
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("mu", 0, 100), 1, observed=y)
-    rate = pb.calibrate(pb.generalize(model, pb.LogLoss()), method="predictive")["learning_rate"].item()
+    rate = pb.calibrate(pb.generalize(model, pb.LogLoss()), method="predictive")[
+        "learning_rate"
+    ].item()
     best = 1 / (len(y) * (y.var() - 1))  # the posterior then supplies the missing variance
     assert best / 2 < rate < 4 * best
 

@@ -41,7 +41,9 @@ def test_logistic(backend, units):
         pm.Bernoulli("y", logit_p=pm.Normal("a") + (X * units) @ slopes, observed=y)
     signed = (2 * y[:, None] - 1) * np.column_stack([X, np.ones(300)])
     expected = [
-        optimize.minimize(lambda b, w=w: -w @ special.log_expit(signed @ b), np.zeros(4), tol=1e-9).x[:3]
+        optimize.minimize(
+            lambda b, w=w: -w @ special.log_expit(signed @ b), np.zeros(4), tol=1e-9
+        ).x[:3]
         for w in WEIGHTS
     ]
     assert_same(read(model, backend=backend)["b"] * units, np.array(expected))
@@ -69,7 +71,10 @@ def test_a_mean_and_covariance():
         pm.MvNormal("y", pm.Normal("m", 0, 5, shape=3), chol=chol, observed=X)
     found = read(model)
     assert_same(found["m"], WEIGHTS @ X)
-    assert_same(found["c_stds"] ** 2, np.array([np.cov(X.T, aweights=w, ddof=0).diagonal() for w in WEIGHTS]))
+    assert_same(
+        found["c_stds"] ** 2,
+        np.array([np.cov(X.T, aweights=w, ddof=0).diagonal() for w in WEIGHTS]),
+    )
 
 
 def test_mmd_against_its_formula():
@@ -146,8 +151,13 @@ def test_variables_on_one_dimension_are_resampled_together():
 def test_a_simulator_gets_the_mmd_posterior_bootstrap():
     with pm.Model() as model:
         parameters = pm.Normal("mu", 0, 100), pm.HalfNormal("sigma", 50)
-        pm.Simulator("y", lambda rng, a, b, size: rng.normal(a, b, size), *parameters, observed=NEWCOMB)
-    exact, found = resample(model=location_scale(), loss=pb.MMD(outliers=0.25)), resample(model=model)
+        pm.Simulator(
+            "y", lambda rng, a, b, size: rng.normal(a, b, size), *parameters, observed=NEWCOMB
+        )
+    exact, found = (
+        resample(model=location_scale(), loss=pb.MMD(outliers=0.25)),
+        resample(model=model),
+    )
     for name in ("mu", "sigma"):
         assert_moments(found, name, flat(exact, name).mean(), flat(exact, name).std())
 
@@ -160,7 +170,9 @@ def test_a_wall_in_the_prior_holds():
     with pytest.warns(UserWarning, match="did not converge"):
         result = resample(model=model)
     assert flat(result, "mu").min() >= 0
-    assert (flat(result, "mu") < 1e-3).mean() == pytest.approx(special.ndtr(-0.1 * 300**0.5 / NOISE.std()), abs=0.02)
+    assert (flat(result, "mu") < 1e-3).mean() == pytest.approx(
+        special.ndtr(-0.1 * 300**0.5 / NOISE.std()), abs=0.02
+    )
 
 
 def test_what_cannot_be_minimised_is_refused():

@@ -13,7 +13,7 @@ TEN = RNG.normal(2, 1, 10)
 
 
 def literal(theta, n, step, draws=10_000, steps=3000):
-    """``step(theta, rng)`` is the natural gradient at a new value; the last stands for all others."""
+    """``step(theta, rng)`` is the natural gradient at a new value. A last step ends the sum."""
     rng, theta = np.random.default_rng(1), np.tile(np.asarray(theta, float)[..., None], draws)
     for i in range(n + 1, n + steps + 1):
         theta = theta + step(theta, rng) / i
@@ -26,8 +26,12 @@ def distance(a, b):
 
 
 def test_doobs_theorem_with_its_paths():
-    result = resample(1000, model=conjugate(TEN), predictive=pb.PosteriorPredictive(), paths=True, prior=True)
-    assert stats.kstest(flat(result, "mu"), stats.norm(TEN.sum() / 11, 11**-0.5).cdf).statistic < 0.03
+    result = resample(
+        1000, model=conjugate(TEN), predictive=pb.PosteriorPredictive(), paths=True, prior=True
+    )
+    assert (
+        stats.kstest(flat(result, "mu"), stats.norm(TEN.sum() / 11, 11**-0.5).cdf).statistic < 0.03
+    )
     paths = result.paths["mu"]
     np.testing.assert_allclose(paths.mean(["chain", "draw"]), TEN.sum() / 11, atol=0.02)
     sds = np.sqrt(1 / 11 - 1 / (11 + paths["step"].values))
@@ -38,7 +42,9 @@ def test_the_total_of_a_finite_population_is_beta_binomial():
     with pm.Model() as model:
         pm.Bernoulli("y", pm.Beta("p", 1, 1), observed=[1, 1, 1, 0, 0, 0, 0, 0])
     options = {"predictive": pb.PosteriorPredictive(), "population": 20, "statistics": ["mean"]}
-    counts = (20 * flat(resample(1000, model=model, var_names="mean", **options), "mean")).round() - 3
+    counts = (
+        20 * flat(resample(1000, model=model, var_names="mean", **options), "mean")
+    ).round() - 3
     cdf = (counts[:, None] <= np.arange(13)).mean(axis=0)
     np.testing.assert_allclose(cdf, stats.betabinom(12, 4, 6).cdf(np.arange(13)), atol=0.03)
 
@@ -49,7 +55,9 @@ def test_plug_in_of_a_scale_keeps_its_skew(n):
     with pm.Model() as model:
         pm.Exponential("y", scale=pm.HalfNormal("mean", 1e7), observed=y)
     expected = literal(y.mean(), n, lambda mean, rng: rng.exponential(mean) - mean)
-    assert distance(flat(resample(2500, model=model, predictive=pb.PlugIn()), "mean"), expected) < 0.03
+    assert (
+        distance(flat(resample(2500, model=model, predictive=pb.PlugIn()), "mean"), expected) < 0.03
+    )
 
 
 @pytest.mark.parametrize("n", [20, 500])
@@ -77,7 +85,10 @@ def test_the_concentration_runs_from_the_bootstrap_to_the_plug_in():
     y = x + x * RNG.normal(size=200)
     model, fit = linear(x, y), stats.linregress(x, y)
     assert_moments(resample(model=model, predictive=pb.PlugIn()), "b", fit.slope, fit.stderr, 0.08)
-    sds = [flat(resample(150, model=model, predictive=pb.Semiparametric(c)), "b").std() for c in (0, 200, np.inf)]
+    sds = [
+        flat(resample(150, model=model, predictive=pb.Semiparametric(c)), "b").std()
+        for c in (0, 200, np.inf)
+    ]
     assert sds[0] > 1.3 * sds[2]
     assert sds[1] ** 2 == pytest.approx((sds[0] ** 2 + sds[2] ** 2) / 2, rel=0.25)
 

@@ -27,7 +27,13 @@ class RunningNormal(pb.Predictive):
         self.mean += (value - self.mean) / self.count
 
 
-FREE = [pb.BayesianBootstrap(), pb.Copula(), pb.NewtonMixture(), pb.QuantileFunction(), RunningNormal()]
+FREE = [
+    pb.BayesianBootstrap(),
+    pb.Copula(),
+    pb.NewtonMixture(),
+    pb.QuantileFunction(),
+    RunningNormal(),
+]
 ALL = [*FREE, pb.PlugIn(), pb.Semiparametric(), pb.PosteriorPredictive()]
 
 
@@ -62,7 +68,9 @@ def test_a_models_mean_has_about_the_standard_error_along_its_path(predictive):
 
 @pytest.mark.parametrize("predictive", ALL, ids=name)
 def test_a_finite_population_is_known_but_for_its_unseen_values(predictive):
-    options = {"predictive": predictive, "statistics": ["mean"], "population": 64} | source(predictive)
+    options = {"predictive": predictive, "statistics": ["mean"], "population": 64} | source(
+        predictive
+    )
     first, again = (flat(resample(200, **options), "mean") for _ in range(2))
     np.testing.assert_array_equal(first, again)
     assert first.std() == pytest.approx(2 * Y.std() / 64, rel=0.25)

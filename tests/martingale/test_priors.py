@@ -29,7 +29,9 @@ def test_a_perturbed_normal_prior_has_its_closed_form():
     result = resample(2000, model=conjugate(), prior=True)
     assert_moments(result, "mu", 2.4, np.sqrt(16 * 0.7 + 1) / 5, 0.04)
     assert result.posterior.attrs["prior"] == 1
-    assert flat(resample(model=conjugate(), prior=True, population=4), "mu") == pytest.approx(2.4, abs=0.01)
+    assert flat(resample(model=conjugate(), prior=True, population=4), "mu") == pytest.approx(
+        2.4, abs=0.01
+    )
 
 
 def test_random_intercepts():
@@ -45,7 +47,9 @@ def test_correlated_random_slopes():
     y = y + np.random.default_rng(5).normal(0, 0.5, 25)[labels] * x
     with pm.Model() as model:
         chol, _, _ = pm.LKJCholeskyCov("c", n=2, eta=2, sd_dist=pm.HalfNormal.dist(2, shape=2))
-        u = pm.Deterministic("u", pm.Normal("m", 0, 5, shape=2) + pm.Normal("z", shape=(25, 2)) @ chol.T)
+        u = pm.Deterministic(
+            "u", pm.Normal("m", 0, 5, shape=2) + pm.Normal("z", shape=(25, 2)) @ chol.T
+        )
         pm.Normal("y", u[labels, 0] + u[labels, 1] * x, pm.HalfNormal("s", 2), observed=y)
     assert_like(resample(model=model), sample(model), ["m", "c_stds", "s", "u"])
 
@@ -78,7 +82,7 @@ def test_separated_data_get_the_posterior_on_a_grid():
     result = resample(model=model)
     assert_moments(result, "b", mass @ grid, np.sqrt(np.cov(grid, aweights=mass, ddof=0)))
     assert result.posterior.attrs["prior"] == 1
-    with pytest.raises(ValueError, match="does not determine.*prior=True"):
+    with pytest.raises(ValueError, match=r"does not determine.*prior=True"):
         resample(model=model, prior=False)
 
 

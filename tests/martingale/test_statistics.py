@@ -27,7 +27,10 @@ def test_the_mean_has_rubins_moments():
 
 @pytest.mark.parametrize("weights", [[3, 1], [2.5, 0.5], [3000, 1000]])
 def test_weights_give_a_beta(weights):
-    assert stats.kstest(means([0, 1], weights=weights), stats.beta(*weights[::-1]).cdf).statistic < 0.015
+    assert (
+        stats.kstest(means([0, 1], weights=weights), stats.beta(*weights[::-1]).cdf).statistic
+        < 0.015
+    )
 
 
 def test_the_median_has_binomial_chances():

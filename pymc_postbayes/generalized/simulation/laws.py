@@ -117,7 +117,7 @@ class SimulatedLaw(Law):
         return not self._black_box.owner.op.source.simulator.per_row
 
     @property
-    def differentiable(self) -> bool:  # type: ignore[override]
+    def differentiable(self) -> bool:
         return not self.used_atoms or self._smooth is not None
 
     @property

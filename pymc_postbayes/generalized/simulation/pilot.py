@@ -80,7 +80,9 @@ def run_pilot(target: Target, start: Array, root: Array) -> Walk:
         source.simulator.examine(values)
     size = len(start)
     window = 60 * size + 60
-    walk = Walk(start, [Plan(source.first_count(values)) for source, values in sources], start, root)
+    walk = Walk(
+        start, [Plan(source.first_count(values)) for source, values in sources], start, root
+    )
 
     def settle(windows: int, frozen: bool) -> None:
         walk.restart(target, rng)

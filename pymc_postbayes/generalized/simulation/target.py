@@ -75,7 +75,7 @@ class Target:
         return {key: value for key, value in vars(self).items() if not key.startswith("_quick")}
 
     def compile(self, **compile_kwargs: Any) -> None:
-        """Compile the priors, whose many scalar operations would else outweigh a quick simulator."""
+        """Compile the priors, whose many scalar operations would outweigh a quick simulator."""
         if compile_kwargs.get("mode") != "FAST_COMPILE":  # which is slower than not compiling
             options = {"on_unused_input": "ignore", "trust_input": True} | compile_kwargs
             self._compiled = pm.compile(self.variables, self._before, **options)

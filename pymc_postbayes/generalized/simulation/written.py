@@ -31,8 +31,16 @@ from pytensor.tensor.subtensor import Subtensor
 from pymc_postbayes.generalized.simulation.graph import NoiseGraph, is_random, rebuild
 from pymc_postbayes.generalized.simulation.stratified import midpoints
 
-_STEPS = (ps.Sign, ps.Floor, ps.Ceil, ps.Trunc, ps.IntDiv, ps.Mod)
-_STEPS += (ps.RoundHalfToEven, ps.RoundHalfAwayFromZero)
+_STEPS = (
+    ps.Sign,
+    ps.Floor,
+    ps.Ceil,
+    ps.Trunc,
+    ps.IntDiv,
+    ps.Mod,
+    ps.RoundHalfToEven,
+    ps.RoundHalfAwayFromZero,
+)
 _MARK = 100_003  # a number of rows that no other axis has
 
 

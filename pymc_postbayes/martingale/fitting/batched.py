@@ -20,10 +20,10 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scalar.math import Sigmoid
 from pytensor.tensor import basic
-from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp, Repeat
 from pytensor.tensor.math import Dot
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
 from pymc_postbayes._evaluate import _array_form, _step, evaluate, quick_function
 from pymc_postbayes._numerics.dirichlet import pooled
@@ -38,7 +38,7 @@ _REDUCTIONS = {
     "Maximum": np.maximum,
     "Minimum": np.minimum,
 }
-_MOVES = (Reshape, basic.Join, basic.MakeVector, basic.Split, basic.ExtractDiag, Repeat)
+_MOVES = (Reshape, basic.Join, basic.Split, basic.ExtractDiag, Repeat)
 
 
 @dataclass(eq=False)
@@ -130,6 +130,8 @@ class Batched:
             return [self._emit(_checked, reads, trials[0])]
         if isinstance(op, SpecifyShape | ViewOp | basic.ScalarFromTensor):
             return reads[:1]
+        if isinstance(op, basic.MakeVector):
+            return [self._emit(_stacked, reads, trials[0])]
         if isinstance(op, basic.Alloc):
             padding = np.ndim(trials[0]) - len(reads[0].shape)
             return [self._emit(lambda x: _padded(x, padding), reads[:1], trials[0])]
@@ -229,6 +231,10 @@ def _checked(x: np.ndarray, *conditions: np.ndarray) -> np.ndarray:
     return x if np.all(valid) else np.where(valid.T, x.T, -np.inf).T
 
 
+def _stacked(*scalars: np.ndarray) -> np.ndarray:
+    return np.stack(np.broadcast_arrays(*scalars), axis=1)
+
+
 def _padded(x: np.ndarray, axes: int) -> np.ndarray:
     return x.reshape(len(x), *(1,) * axes, *x.shape[1:])
 
@@ -242,7 +248,7 @@ def _moves(node: Apply, reads: list[_Value]) -> list[Callable[..., Any]] | None:
     op, name = node.op, type(node.op).__name__
     sets = getattr(op, "set_instead_of_inc", False)
     if isinstance(op, _MOVES) or (name.endswith(("Subtensor", "Subtensor1")) and "Inc" not in name):
-        many = isinstance(op, basic.Join | basic.MakeVector)
+        many = isinstance(op, basic.Join)
         data = [k for k, x in enumerate(node.inputs) if many and x.dtype == node.outputs[0].dtype]
     elif sets:
         data = [0, 1]

@@ -65,7 +65,9 @@ class Well:
         again = np.flatnonzero(~fits.converged & np.isfinite(fits.values))
         if len(again):
             # With a fresh memory, and no faith in smoothness.
-            more = self._search(among(objectives, again), fits.thetas[again], tolerance, steps, True)
+            more = self._search(
+                among(objectives, again), fits.thetas[again], tolerance, steps, True
+            )
             fits.put(again, more, np.isfinite(more.values))
         return fits
 

@@ -28,7 +28,9 @@ class Labels:
         parameters, scales = risk.parameters, np.linalg.norm(well.basis, axis=1)
         orders = []
         if any(x.law and "Mixture" in type(x.law.family).__name__ for x in risk.terms):
-            points = well.theta + scales * np.random.default_rng(0).standard_normal((2, len(scales)))
+            points = well.theta + scales * np.random.default_rng(0).standard_normal(
+                (2, len(scales))
+            )
             values = _values(parameters, points)
             counts = {x.shape[1] for x in values.values() if x.ndim > 1}
             for count in sorted(counts & set(range(2, _MOST_COMPONENTS + 1))):
@@ -52,7 +54,9 @@ def _values(parameters: Parameters, thetas: Array) -> dict[str, np.ndarray]:
     return parameters.constrain(thetas, [rv.name for rv in parameters.rvs])
 
 
-def _permuted(parameters: Parameters, values: dict[str, np.ndarray], order: tuple[int, ...]) -> Array:
+def _permuted(
+    parameters: Parameters, values: dict[str, np.ndarray], order: tuple[int, ...]
+) -> Array:
     return parameters.unconstrain(
         {name: x[:, order] if x.shape[1:2] == (len(order),) else x for name, x in values.items()}
     )

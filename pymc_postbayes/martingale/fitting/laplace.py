@@ -111,7 +111,9 @@ class _Search:
         if (found := self._skew(anchors, z, weights, rng)) is None:
             return None
         weights, shift = found
-        return Laplace(self.pattern, anchors, weights, self._tangents(anchors, _BLUR * root.T), shift)
+        return Laplace(
+            self.pattern, anchors, weights, self._tangents(anchors, _BLUR * root.T), shift
+        )
 
     def _settle(self, thetas: Array) -> _Anchors:
         """Newton's method in the inner positions, with each Hessian reused while it serves."""
@@ -131,7 +133,9 @@ class _Search:
                 if not len(moving):
                     break
                 at = active[moving]
-                trial = pattern.moved(thetas[at], factors, at, lengths[moving, None] * steps[moving])
+                trial = pattern.moved(
+                    thetas[at], factors, at, lengths[moving, None] * steps[moving]
+                )
                 found, gradients = function(trial)
                 better = found <= values[at] + 1e-12 * np.abs(found)
                 lengths[moving] *= np.where(better, 1, 0.25)
@@ -214,7 +218,9 @@ class _Search:
             for side in (steps, -steps):
                 thetas = pattern.moved(anchors.thetas[which], anchors.factors, which, side)
                 values, gradients = self.function(thetas)
-                sides.append(pattern.whiten(anchors.factors, which, pattern.slopes(gradients)) - side)
+                sides.append(
+                    pattern.whiten(anchors.factors, which, pattern.slopes(gradients)) - side
+                )
                 quartic += (values - anchors.values[which] - (steps**2).sum(axis=1) / 2) / 4
                 errors += shares @ sides[-1] ** 2 / 4
             cubics.append((sides[0] + sides[1]) / 2)

@@ -79,7 +79,8 @@ class Logistic:
         masses = np.multiply(weights, self.counts, dtype=np.float32, casting="same_kind")
         inner = Well(np.zeros(size), np.eye(size))
         fits = inner.descend(
-            lambda z, draws: (None, self._gradients(z, masses, draws)), np.zeros((len(weights), size))
+            lambda z, draws: (None, self._gradients(z, masses, draws)),
+            np.zeros((len(weights), size)),
         )
         return fits._replace(thetas=self.well.theta + fits.thetas @ self.well.basis.T)
 
@@ -111,7 +112,7 @@ def _blocks(length: int, most: int) -> list[slice]:
 
 def _gram(design: np.ndarray, weights: Array) -> Array:
     blocks = _blocks(len(design), 2**14)
-    return sum((design[b].T * weights[b]) @ design[b] for b in blocks)  # type: ignore[return-value]
+    return sum((design[b].T * weights[b]) @ design[b] for b in blocks)
 
 
 def _design(parameters: Parameters, term: Term) -> tuple[Array, Array, Array] | None:
@@ -121,7 +122,9 @@ def _design(parameters: Parameters, term: Term) -> tuple[Array, Array, Array] | 
         return None
     if not isinstance(law.family, pm.Bernoulli | pm.Binomial):
         return None
-    *counts, chance = parameters.express(term.on_model(list(law.family.dist_params(law.dist.owner))))
+    *counts, chance = parameters.express(
+        term.on_model(list(law.family.dist_params(law.dist.owner)))
+    )
     while chance.owner and _is_copy(chance.owner.op):
         chance = chance.owner.inputs[0]
     if not (chance.owner and isinstance(getattr(chance.owner.op, "scalar_op", None), Sigmoid)):

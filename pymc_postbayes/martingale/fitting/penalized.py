@@ -34,6 +34,7 @@ from pymc_postbayes.predictives.base import Population, Request
 LONG = 64  # a longer variable in a hierarchy is a set of latent effects
 _LEAST_SHARE = 0.3  # of a direction's curvature that must come from the data
 _LEAST_SPREAD = 0.6  # of its scores' variance, against that curvature
+_MANY_ROWS = 250  # for each direction; one Newton step then errs by under 0.1 sd
 _ENOUGH_ROWS = 20, 100  # to inform a parameter: a quarter of all, within these limits
 
 
@@ -52,7 +53,9 @@ class Penalized:
         self.blocks = blocks_of(parameters, parameters.rvs)
         if self.hyper:
             effects = blocks_of(parameters, [rv for rv in parameters.rvs if rv not in self.hyper])
-            pilot = Pilot(parameters, risk.terms, partial(_one, risk.prior), effects, thorough=False)
+            pilot = Pilot(
+                parameters, risk.terms, partial(_one, risk.prior), effects, thorough=False
+            )
             self.centre = pilot.fits()[0][0].theta
         else:
             self.centre = find_modes(parameters, risk.terms, prior=True)[0].theta
@@ -75,14 +78,25 @@ class Penalized:
         size = len(self.centre)
         if self.hyper:
             self._draw_posterior(request)
-            self.centre = self._starts(np.random.default_rng(0), range(min(request.draws, 200)))[0].mean(axis=0)
-            self.scales = probe(partial(_one, self.risk.posterior), self.centre, self.blocks, self.scales)
+            self.centre = self._starts(np.random.default_rng(0), range(min(request.draws, 200)))[
+                0
+            ].mean(axis=0)
+            self.scales = probe(
+                partial(_one, self.risk.posterior), self.centre, self.blocks, self.scales
+            )
         basis = self._directions(everything=not perturbed)
         if not self.hyper and basis.shape[1] < size:
             self._draw_posterior(request)
         kinked = any(x.loss is None or x.kinked for x in self.risk.terms)
-        self.well = Well(self.centre, basis, kinked=kinked).guarded(self.risk.parameters.constrained)
+        self.well = Well(self.centre, basis, kinked=kinked).guarded(
+            self.risk.parameters.constrained
+        )
         self.dual = np.linalg.pinv(basis / self.scales[:, None]) / self.scales
+        self.bends = self._prior_bends(self.centre[None]) if basis.size else np.zeros((1, 0, 0))
+        # Where the data decide, the objective is the same quadratic for every draw.
+        quadratic = self.weights.sum() >= _MANY_ROWS * basis.shape[1] and not kinked
+        self.settled = np.trace(self.bends[0]) < 0.05 or not (self.laplace or self.pool)
+        self.one_step = bool(self.hyper) and self.settled and quadratic
 
     def read(
         self,
@@ -117,12 +131,22 @@ class Penalized:
         starts = self.centre + np.sqrt(share) * (starts - self.centre)
         if not self.well.basis.size:
             return starts, good
-        tilts = np.sqrt(share) * self._prior_noise(starts, rng) @ self.dual
+        heights, axes = np.linalg.eigh(self.bends if self.settled else self._prior_bends(starts))
+        noise = np.sqrt(share * heights.clip(0)) * rng.standard_normal(
+            (len(starts), len(self.dual))
+        )
+        tilts = (axes @ noise[..., None])[
+            ..., 0
+        ] @ self.dual  # with the prior's curvature as covariance
 
         def tilt(thetas: Array, at: np.ndarray) -> tuple[Array, Array]:
             return np.einsum("ds,ds->d", thetas - starts[at], tilts[at]), tilts[at]
 
-        fits = self.well.descend(summed(risk.on(population), risk.prior, tilt), starts, 0.02)
+        objectives, basis = summed(risk.on(population), risk.prior, tilt), self.well.basis
+        if self.one_step:
+            thetas = starts - objectives(starts, np.arange(len(starts)))[1] @ basis @ basis.T
+            return thetas, good & np.isfinite(thetas).all(axis=1)
+        fits = self.well.descend(objectives, starts, 0.02)
         return fits.thetas, good & fits.converged
 
     def _starts(self, rng: np.random.Generator, draws: range) -> tuple[Array, np.ndarray]:
@@ -133,20 +157,21 @@ class Penalized:
         thetas = self.laplace.draw(rng, count) if self.laplace else np.tile(self.centre, (count, 1))
         return thetas, np.ones(count, bool)
 
-    def _prior_noise(self, starts: Array, rng: np.random.Generator) -> Array:
-        """Slopes along the basis, whose covariance is the prior's curvature at each start."""
+    def _prior_bends(self, thetas: Array) -> Array:
+        """The prior's Hessian along the basis, at each of ``thetas``."""
         basis = self.well.basis
-        points = starts if self.laplace or self.pool else starts[:1]
-        slopes = [self.risk.prior(points + 0.01 * x)[1] @ basis for x in (0 * basis[:, 0], *basis.T)]
+        slopes = [
+            self.risk.prior(thetas + 0.01 * x)[1] @ basis for x in (0 * basis[:, 0], *basis.T)
+        ]
         with np.errstate(invalid="ignore"):
             bends = (np.stack(slopes[1:], axis=1) - slopes[0][:, None]) / 0.01
-        heights, axes = np.linalg.eigh(np.where(np.isfinite(bends), bends, 0))
-        noise = np.sqrt(heights.clip(0)) * rng.standard_normal((len(starts), basis.shape[1]))
-        return (axes @ noise[..., None])[..., 0]
+        return np.where(np.isfinite(bends), bends, 0)
 
     def _draw_posterior(self, request: Request) -> None:
         risk, parameters = self.risk, self.risk.parameters
-        self.laplace = Laplace.of(risk.posterior, self.centre, self.scales, _outer(parameters, self.hyper))
+        self.laplace = Laplace.of(
+            risk.posterior, self.centre, self.scales, _outer(parameters, self.hyper)
+        )
         if self.laplace is None:
             with pm.Model(model=None) as model:
                 steps = pm.Flat("steps", shape=parameters.size)

@@ -67,7 +67,7 @@ class Risk:
 
     def loss(self, thetas: Array, draws: Any = None) -> tuple[Array, Array]:
         """The loss on the full data."""
-        return self._full(thetas, np.zeros(len(thetas), int))  # type: ignore[return-value]
+        return self._full(thetas, np.zeros(len(thetas), int))
 
     def prior(self, thetas: Array, draws: Any = None) -> tuple[Array, Array]:
         """Minus the log-prior in the unconstrained space."""
@@ -75,7 +75,7 @@ class Risk:
 
     def posterior(self, thetas: Array, draws: Any = None) -> tuple[Array, Array]:
         """Their sum."""
-        return summed(self.loss, self.prior)(thetas, draws)  # type: ignore[return-value]
+        return summed(self.loss, self.prior)(thetas, draws)
 
     def forbids(self, thetas: Array) -> np.ndarray:
         """Which of ``thetas`` lie where the prior is zero."""
@@ -86,7 +86,7 @@ class Risk:
 
         def inside(thetas: Array, draws: np.ndarray) -> tuple[Array, Array]:
             values, gradients = objectives(thetas, draws)
-            return np.where(self.forbids(thetas), np.inf, values), gradients  # type: ignore[arg-type]
+            return np.where(self.forbids(thetas), np.inf, values), gradients
 
         return inside
 
@@ -108,7 +108,9 @@ class Risk:
     @cached_property
     def _prior(self) -> Callable[..., Any]:
         parameters = self.parameters
-        return _differentiated(-parameters.log_prior(), {parameters.vector: parameters.start}, False)
+        return _differentiated(
+            -parameters.log_prior(), {parameters.vector: parameters.start}, False
+        )
 
 
 def summed(*parts: Objectives) -> Objectives:
@@ -162,7 +164,7 @@ class _Part:
             starts = np.cumsum(counts) - counts
             chosen = np.repeat(firsts[draws] - starts, counts) + np.arange(counts.sum())
             found = layers(np.repeat(thetas, counts, axis=0), chosen)
-            return tuple(np.add.reduceat(x, starts) for x in found)  # type: ignore[arg-type]
+            return tuple(np.add.reduceat(x, starts) for x in found)
 
         return objectives
 

@@ -1,4 +1,4 @@
-"""The posterior bootstrap of a simulator (Dellaporta, Knoblauch, Damoulas and Briol 2022).
+"""The posterior bootstrap of a black-box simulator (Dellaporta et al. 2022).
 
 A simulator that moves smoothly with its parameters under a fixed seed is minimised along its
 gradient. A fitted surface serves the other black boxes, and any for which it gives the same draws.
@@ -13,7 +13,7 @@ import numpy as np
 
 from pymc_postbayes._data import Array, Sample
 from pymc_postbayes._model import Parameters
-from pymc_postbayes._optimize import Minimum, as_matrix, minimize, rank, variances
+from pymc_postbayes._optimize import Function, Minimum, as_matrix, minimize, rank, variances
 from pymc_postbayes.generalized.objective import TermFunction, combine
 from pymc_postbayes.generalized.pilot import nats_per_unit
 from pymc_postbayes.generalized.simulation.pathwise import Pathwise, Tables
@@ -28,18 +28,8 @@ _TRIALS = 12
 _RIVALS = 20  # nats above the best mode, past which no resample prefers another
 
 
-def suits(functions: Sequence[TermFunction], theta: Array) -> bool:
-    """Whether the model's data are one simulator, or one loss without a gradient."""
-    first = functions[0]
-    if len(functions) > 1:
-        return False
-    return first(theta)[1] is None or (
-        first.term.route == "simulated" and not first.parameters.potentials
-    )
-
-
 def reader(parameters: Parameters, term: Term, modes: Sequence[Minimum]) -> "Reader":
-    """The reader for such a model. ``modes`` are the minima on the full data, the best first."""
+    """The reader for a loss without a gradient, whose full data have these ``modes``."""
     best = modes[0]
     _require_well(TermFunction(parameters, term), best)
     rate = nats_per_unit(TermFunction(parameters, term), best.theta)
@@ -53,9 +43,11 @@ def reader(parameters: Parameters, term: Term, modes: Sequence[Minimum]) -> "Rea
 def _require_well(function: TermFunction, mode: Minimum) -> None:
     """The loss must rise on every side, by more than the noise of simulating."""
     rate, floor = nats_per_unit(function, mode.theta), function.value(mode.theta)
-    steps = 3 * as_matrix(mode.basis).T
-    rises = [rate * (function.value(mode.theta + s * h) - floor) for h in steps for s in (1, -1)]
-    if (np.array(rises) < 0.1).any():
+    steps = [s * h for h in as_matrix(mode.basis).T for s in (1, -1)]
+    if not all(
+        any(rate * (function.value(mode.theta + k * h) - floor) > 0.5 for k in (3, 10, 30))
+        for h in steps
+    ):
         raise ValueError(
             f"The loss of {function.term.name!r} does not determine every parameter, and the "
             "priors cannot take part in resampling a simulator. Sample pb.generalize(model)."
@@ -81,7 +73,9 @@ def _searches(path: Pathwise, mode: Minimum, rate: float) -> list["Descent | Sur
         return [descent]
     surface, rng = Surface(path, mode, rate), np.random.default_rng(path.source.seed)
     weights = resamples(term.data, _TRIALS, rng)
-    quick, exact = (np.array([x.theta for x in s.minima(weights, None, rng)]) for s in (surface, descent))
+    quick, exact = (
+        np.array([x.theta for x in s.minima(weights, None, rng)]) for s in (surface, descent)
+    )
     # The descent has noise of its own, which may be as large as we allow the surface's error to be.
     agree = np.mean((quick - exact) ** 2, axis=0) <= 2 * _NOISE * variances(surface.basis)
     return [surface, descent] if agree.all() else [descent]
@@ -94,13 +88,15 @@ class Reader:
     search converges, and then takes the best mode.
     """
 
-    def __init__(self, term: Term, centre: Array, searches: Sequence[Sequence["Descent | Surface"]]) -> None:
+    def __init__(
+        self, term: Term, centre: Array, searches: Sequence[Sequence["Descent | Surface"]]
+    ) -> None:
         self.term, self.centre, self.searches = term, centre, searches
 
     def read(self, population: Population, rng: np.random.Generator) -> tuple[Array, np.ndarray]:
         """Each population's minimiser, and whether the search for it converged."""
         term, (weights, values, _) = self.term, population
-        if values is not None and not term.law.identical:
+        if values is not None and term.law and not term.law.identical:
             raise ValueError(
                 f"Each row of {term.name!r} is simulated from a distribution of its own, so its "
                 "loss cannot read imputed rows. Use BayesianBootstrap."
@@ -135,7 +131,9 @@ class Descent:
         self.parameters, self.term, self.mode, self.rate = parameters, term, mode, rate
         self.path, self.count = path, count
 
-    def minima(self, weights: Array, values: Array | None, rng: np.random.Generator) -> list[Minimum]:
+    def minima(
+        self, weights: Array, values: Array | None, rng: np.random.Generator
+    ) -> list[Minimum]:
         """The minimum for each row of frequencies, on the data's rows or on ``values``."""
         rows = [self.term.data.values] * len(weights) if values is None else values
         return [
@@ -144,9 +142,9 @@ class Descent:
         ]
 
     def _minimum(self, tables: Tables, seed: int) -> Minimum:
-        basis, kinked = self.mode.basis, self.term.loss.kinked
+        basis, kinked = self.mode.basis, self.term.kinked
         if self.path is None:
-            loss = partial(self._function, tables=tables)
+            loss: Function = partial(self._function, tables=tables)
         else:
             loss = self.path.function(tables, as_matrix(basis), self.count, seed)
         objective = combine([(self.rate, loss)])
@@ -165,7 +163,7 @@ class Descent:
 def _enough_simulations(path: Pathwise, theta: Array, basis: Array) -> int:
     """So many that seeds tilt the loss far less than resampling does."""
     term, source, rng = path.term, path.source, np.random.default_rng(path.source.seed)
-    reach = 0.5 if term.loss.kinked else 0.02  # a smooth loss is followed into its finest ripples
+    reach = 0.5 if term.kinked else 0.02  # a smooth loss is followed into its finest ripples
     thetas = np.vstack([theta + reach * basis.T, theta - reach * basis.T])
     [params] = path.params(theta[None])
 

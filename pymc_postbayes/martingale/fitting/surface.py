@@ -18,6 +18,7 @@ from pymc_postbayes._data import Array, Sample
 from pymc_postbayes._optimize import Minimum, as_matrix, minimize
 from pymc_postbayes.generalized.simulation.pathwise import Pathwise
 from pymc_postbayes.generalized.simulation.stratified import midpoints
+from pymc_postbayes.losses.kernel import KernelLoss
 
 MOST_PARAMETERS = 20
 _WIDTH = 1.7  # of the design, in sds of the draws
@@ -52,7 +53,9 @@ class Polynomials:
 
     def around(self, z: Array, coefficients: Array) -> tuple[Array, Array]:
         """The values at ``z`` of the polynomials in the rows of ``coefficients``, and slopes."""
-        values = _monomials(z + 1e-6 * np.eye(len(z) + 1, len(z), -1), self.factors) @ coefficients.T
+        values = (
+            _monomials(z + 1e-6 * np.eye(len(z) + 1, len(z), -1), self.factors) @ coefficients.T
+        )
         return values[0], (values[1:] - values[0]).T / 1e-6
 
 
@@ -101,7 +104,9 @@ class Surface:
         self.count = max(min(2 * self.count, path.source.limit // 4), path.source.count or 0)
         trial_moves(self.count)
 
-    def minima(self, weights: Array, values: Array | None, rng: np.random.Generator) -> list[Minimum]:
+    def minima(
+        self, weights: Array, values: Array | None, rng: np.random.Generator
+    ) -> list[Minimum]:
         """The minimum for each row of frequencies, on the data's rows or on ``values``."""
         return [
             Minimum(
@@ -116,6 +121,7 @@ class Surface:
     def _scores(self, sample: Sample, count: int) -> tuple[Array, Array]:
         """E k(x, Y) and E k(Y, Y'), with a row for each design point and a column for each x."""
         path, term = self.path, self.path.term
+        assert isinstance(term.loss, KernelLoss) and term.law is not None
         scores = term.loss.scores(term.law, *term.tables)
         score = path.given(term.on_model([scores.cross, scores.own + pt.zeros_like(scores.cross)]))
         thetas, tables = self.centre + self.points @ self.basis.T, term.tabulate(sample)
@@ -130,15 +136,24 @@ class Surface:
         """The coefficients of both weighted sums, for each draw."""
         if values is None:
             return weights @ self.cross.T, weights @ self.own.T
-        atoms, places = np.unique(values.reshape(-1, *values.shape[2:]), axis=0, return_inverse=True)
-        cross, own = (self.polynomials.fit @ x for x in self._scores(Sample(atoms, np.ones(len(atoms))), self.count))
+        atoms, places = np.unique(
+            values.reshape(-1, *values.shape[2:]), axis=0, return_inverse=True
+        )
+        cross, own = (
+            self.polynomials.fit @ x
+            for x in self._scores(Sample(atoms, np.ones(len(atoms))), self.count)
+        )
         places = places.reshape(weights.shape)
-        return np.einsum("kda,da->dk", cross[:, places], weights), np.outer(weights.sum(1), own[:, 0])
+        return np.einsum("kda,da->dk", cross[:, places], weights), np.outer(
+            weights.sum(1), own[:, 0]
+        )
 
     def _minima(self, cross: Array, own: Array) -> list[Minimum]:
         start = np.zeros(self.points.shape[1])
         return [
-            minimize(partial(self._loss, pair), start, basis=start + 1, whiten=False, tolerance=0.01)
+            minimize(
+                partial(self._loss, pair), start, basis=start + 1, whiten=False, tolerance=0.01
+            )
             for pair in np.stack([cross, own], axis=1)
         ]
 

@@ -70,7 +70,9 @@ class Wells:
         fits = well.descend(objectives, np.tile(well.theta, (count, 1)))
         if len(outside := np.flatnonzero(self.risk.forbids(fits.thetas))):
             walled = self.risk.walled(among(objectives, outside))
-            again = replace(well, kinked=True).descend(walled, np.tile(well.theta, (len(outside), 1)))
+            again = replace(well, kinked=True).descend(
+                walled, np.tile(well.theta, (len(outside), 1))
+            )
             fits.put(outside, again, np.ones(len(outside), bool))
         return fits
 
@@ -81,11 +83,14 @@ class Wells:
         for first in range(0, count, chunk):
             # Only the mean and the variance matter, and signs are the cheapest to draw.
             signs = 2.0 * rng.integers(2, size=(min(chunk, count - first), len(weights))) - 1
-            objectives = self.risk.weighted(weights + _SWING * np.minimum(weights, weights**0.5) * signs)
+            objectives = self.risk.weighted(
+                weights + _SWING * np.minimum(weights, weights**0.5) * signs
+            )
             draws = np.arange(len(signs))
             found.append([objectives(np.tile(x, (len(draws), 1)), draws) for x in thetas])
         values, gradients = (
-            np.concatenate([np.stack([x[k] for x in part], axis=1) for part in found]) for k in (0, 1)
+            np.concatenate([np.stack([x[k] for x in part], axis=1) for part in found])
+            for k in (0, 1)
         )
         return values, gradients
 
@@ -95,7 +100,9 @@ class Wells:
         gaps = values[:, :1] - values[:, 1:]
         noise = gaps.std(axis=0)
         distinct = noise > 1e-3 * np.ptp(values[:, 1]) / len(self.risk.weights)
-        return bool(np.isfinite(gaps).all() and distinct.all() and (gaps.mean(axis=0) < 5 * noise).all())
+        return bool(
+            np.isfinite(gaps).all() and distinct.all() and (gaps.mean(axis=0) < 5 * noise).all()
+        )
 
     def _polish(self, mode: Minimum) -> Well:
         """The well around ``mode`` under the risk's own weights."""
@@ -103,7 +110,8 @@ class Wells:
         line = basis.sum(axis=1, keepdims=True) / np.sqrt(basis.shape[1])
         close, far = (hessian(risk.loss, mode.theta, line, step).item() for step in (1e-4, 0.5))
         rough = not 0.5 * far < close < 2 * far
-        well = Well(mode.theta, basis, kinked=rough or any(x.kinked for x in risk.terms))
+        rippled = any(x.route == "simulated" for x in risk.terms)
+        well = Well(mode.theta, basis, kinked=rough or rippled or any(x.kinked for x in risk.terms))
         for _ in range(4):
             heights, axes = self._curvature(well)
             well = replace(well, basis=well.basis @ axes / np.sqrt(heights))
@@ -112,7 +120,7 @@ class Wells:
             move, well = np.abs(theta - well.theta), replace(well, theta=theta)
             if converged and (move <= 0.3 * well.unit * np.linalg.norm(well.basis, axis=1)).all():
                 self._require_sides(well)
-                return well
+                return replace(well, kinked=any(x.kinked for x in risk.terms)) if rippled else well
         raise Undetermined("its minimum lies at infinity or on an edge, as with separated data")
 
     def _unit(self, well: Well) -> float:

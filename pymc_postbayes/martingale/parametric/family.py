@@ -12,10 +12,10 @@ from pytensor.graph.replace import vectorize_graph
 
 from pymc_postbayes._data import Array, Sample
 from pymc_postbayes._model import Parameters, quick_function
+from pymc_postbayes.generalized.objective import stabilized
 from pymc_postbayes.generalized.simulation.caller import Simulator, simulator_for
 from pymc_postbayes.generalized.simulation.laws import has_density
 from pymc_postbayes.generalized.target import OverDraws
-from pymc_postbayes.generalized.objective import stabilized
 from pymc_postbayes.generalized.template import without_draws
 from pymc_postbayes.generalized.term import Term
 from pymc_postbayes.losses.quadrature import DensityLaw
@@ -212,7 +212,9 @@ class Imputer:
         self.kept = int(max([step for step in self.steps if step < np.inf], default=0))
         data, family = self.family.data, self.family
         in_limit = limit and self.steps[-1] == np.inf
-        atoms = len(data.values) + self.kept + in_limit * family.limit_nodes * len(family.frequencies)
+        atoms = (
+            len(data.values) + self.kept + in_limit * family.limit_nodes * len(family.frequencies)
+        )
         self.cells = atoms * data.values[0].size
         check_size(predictive, self.cells)
         self.urn = Dirichlet(data.weights)

@@ -62,7 +62,9 @@ class ModelFit(ABC):
         if family.law.columns:
             raise ValueError(f"The rows of {family.term.name!r} are vectors. Use `sample`.")
         values = pt.constant(as_values("y", y).ravel(), dtype="float64")
-        values = pt.shape_padright(pt.floor(values) if family.law.discrete else values, family.law.dist.ndim)
+        values = pt.shape_padright(
+            pt.floor(values) if family.law.discrete else values, family.law.dist.ndim
+        )
         compact = change_dist_size(family.law.dist, (1,) * family.law.dist.ndim)
         graphs = family.on_vector([pt.exp(pm.logcdf(compact, values))])
         [own] = OverDraws(family.parameters.vector, graphs, cells=np.size(y))(self.thetas)
@@ -117,13 +119,19 @@ class PointFit(ModelFit):
         """
         data = self.family.data
         rows = len(data.values)
-        ends = np.unique(np.geomspace(min(5 * self.thetas.shape[1], rows), rows, 1 + int(10 * np.log(rows))).round())
+        ends = np.unique(
+            np.geomspace(
+                min(5 * self.thetas.shape[1], rows), rows, 1 + int(10 * np.log(rows))
+            ).round()
+        )
         ends = ends.astype(int)
         seen = data.weights * (np.arange(rows) < np.append(ends[0], ends[:-1])[:, None])
         seen[seen.sum(axis=1) == 0] = data.weights
         population = Population(seen / seen.sum(axis=1, keepdims=True))
         thetas = self.estimator.read(population, np.random.default_rng(0))[0]
-        own = self.family.observed_logp(thetas)[ends.searchsorted(np.arange(rows), "right"), np.arange(rows)]
+        own = self.family.observed_logp(thetas)[
+            ends.searchsorted(np.arange(rows), "right"), np.arange(rows)
+        ]
         before = np.cumsum(data.weights) - data.weights
         labels = np.unique(data.values, axis=0, return_inverse=True)[1].ravel()
         alike = pd.Series(data.weights).groupby(labels).cumsum().to_numpy() - data.weights

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
-import pymc as pm
-from arviz_stats.base import array_stats
 
 from pymc_postbayes._data import Array
 from pymc_postbayes.martingale.chains import posterior_draws

@@ -125,7 +125,9 @@ class Blocks:
         here = scores(information.families, thetas, nearby, rng, self._simulated)
         matrix = here.information
         good &= np.isfinite(matrix).all(axis=(1, 2))
-        heights, axes = np.linalg.eigh(np.where(good[:, None, None], matrix, np.eye(matrix.shape[1])))
+        heights, axes = np.linalg.eigh(
+            np.where(good[:, None, None], matrix, np.eye(matrix.shape[1]))
+        )
         # With no information left along a line, the parameter is at the edge of its support.
         whitener = axes / np.sqrt(np.maximum(heights, 1e-2))[:, None]
         count = max(1, round(min(end - done, done)))
