@@ -174,7 +174,7 @@ def sample_martingale(
         paths=layout.paths(readings) if paths else None,
         data=stored,
         dims=dims,
-        coords=coords | ({"step": np.array(request.steps)} if paths else {}),
+        coords={**coords, **({"step": np.array(request.steps)} if paths else {})},
         attrs={
             **(subject.attrs if subject else {}),
             **resampler.attrs,

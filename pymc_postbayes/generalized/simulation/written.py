@@ -31,16 +31,8 @@ from pytensor.tensor.subtensor import Subtensor
 from pymc_postbayes.generalized.simulation.graph import NoiseGraph, is_random, rebuild
 from pymc_postbayes.generalized.simulation.stratified import midpoints
 
-_STEPS = (
-    ps.Sign,
-    ps.Floor,
-    ps.Ceil,
-    ps.Trunc,
-    ps.IntDiv,
-    ps.Mod,
-    ps.RoundHalfToEven,
-    ps.RoundHalfAwayFromZero,
-)
+_ROUNDINGS = (ps.Floor, ps.Ceil, ps.Trunc, ps.RoundHalfToEven, ps.RoundHalfAwayFromZero)
+_STEPS = (ps.Sign, ps.IntDiv, ps.Mod, *_ROUNDINGS)
 _MARK = 100_003  # a number of rows that no other axis has
 
 

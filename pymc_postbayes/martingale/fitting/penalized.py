@@ -222,7 +222,8 @@ class Penalized:
             for k in block if len(block) <= LONG else ():
                 step = 0.5 * self.scales * (np.arange(len(self.centre)) == k)
                 bends = np.abs(self._rows(step) + self._rows(-step) - 2 * centre)
-                if (weights @ bends) ** 2 > enough * (weights @ bends**2):
+                # By their roots, so that a few outliers do not count for all the rows.
+                if (weights @ np.sqrt(bends)) ** 2 > enough * (weights @ bends):
                     found.append(k)
         return np.array(found, int)
 
