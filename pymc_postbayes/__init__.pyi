@@ -2,6 +2,7 @@ from .calibration.calibrate import calibrate as calibrate
 from .comparison.fits import Fits as Fits
 from .comparison.fits import sample_all as sample_all
 from .comparison.ranking import compare as compare
+from .comparison.settings import settings as settings
 from .comparison.table import summary as summary
 from .generalized.bound import pac_bayes_bound as pac_bayes_bound
 from .generalized.distribution import Generalized as Generalized

@@ -14,6 +14,7 @@ from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.scalar.math import Softplus
 from pytensor.tensor.elemwise import Elemwise
@@ -96,6 +97,14 @@ def quick_function(inputs: Sequence[Variable], outputs: Any) -> Callable[..., An
 def evaluate(outputs: Any) -> Any:
     """The current value of a graph over constants and shared variables."""
     return quick_function([], outputs)()
+
+
+def rewritten(graphs: Any, rewriter: Any) -> Any:
+    """A copy of a graph, or of a list of them, after ``rewriter``, over the same inputs."""
+    single = isinstance(graphs, Variable)
+    whole = FunctionGraph(outputs=[graphs] if single else list(graphs), copy_inputs=False)
+    rewriter.rewrite(whole)
+    return whole.outputs[0] if single else whole.outputs
 
 
 def draw(outputs: Sequence[Variable], count: int, rng: np.random.Generator) -> list[np.ndarray]:

@@ -6,8 +6,8 @@ Other atoms stay points, which are bins of no width.
 
 import numpy as np
 
-from .elementary import vectorized
-from .sorting import order, take
+from pymc_postbayes._numerics.elementary import vectorized
+from pymc_postbayes._numerics.sorting import order, take
 
 
 @vectorized

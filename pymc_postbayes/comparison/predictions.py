@@ -13,8 +13,8 @@ from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import ancestors
 
 from pymc_postbayes._data import Array, as_values
+from pymc_postbayes._gradient import stabilized
 from pymc_postbayes._model import Parameters, evaluate
-from pymc_postbayes.generalized.objective import stabilized
 from pymc_postbayes.generalized.simulation.caller import FunctionSimulator, Simulator, simulator_for
 from pymc_postbayes.generalized.simulation.laws import has_density
 from pymc_postbayes.generalized.target import OverDraws

@@ -28,8 +28,10 @@ from pymc_postbayes.generalized.rewrite import reweighted
 from pymc_postbayes.generalized.target import Target
 from pymc_postbayes.generalized.variational import fit_variational
 from pymc_postbayes.martingale.driver import sample_martingale
+from pymc_postbayes.predictives.bootstrap import BayesianBootstrap
 
 _MAX_CHAIN_DRAWS = 2000
+_MAX_IMPUTED_DRAWS = 500
 
 
 @dataclass(frozen=True)
@@ -156,9 +158,10 @@ class Martingale:
     def refit(self, weights: Sequence[Array], count: int, rng: np.random.Generator) -> Refit:
         target = self.fitted.target
         options: dict[str, Any] = self.options | {"weights": _by_name(target, weights)}
+        cheap = isinstance(options["predictive"], BayesianBootstrap)
         with quiet():
             result = sample_martingale(
-                count,
+                count if cheap else min(count, _MAX_IMPUTED_DRAWS),
                 chains=1,
                 model=self.fitted.model,
                 cores=1,

@@ -17,6 +17,20 @@ MAX_NODES = 16384
 MAX_CELLS = 2e7  # rows times nodes, in a regression
 
 
+def doubled_if_off(function: TermFunction, rate: float, theta: Array) -> TermFunction:
+    """``function`` with twice the nodes, if those put its value at ``theta`` nats higher."""
+    term, law = function.term, function.term.law
+    if term.route != "quadrature" or law is None or not term.settings or term.settings.simulations:
+        return function
+    finer = TermFunction(function.parameters, term.rebuilt(nodes=2 * law.nodes))
+    off = rate * (finer.value(theta) - function.value(theta)) > 1 + 0.01 * term.data.size
+    return (
+        finer
+        if off and 2 * law.nodes * len(term.data.values) <= MAX_CELLS and law.nodes < 512
+        else function
+    )
+
+
 def with_enough_atoms(function: TermFunction, theta: Array, basis: Array) -> TermFunction:
     """Double the atoms until doubling them again would move the posterior by under 0.04 sd."""
     term, parameters = function.term, function.parameters

@@ -15,6 +15,7 @@ from pytensor.tensor import TensorType, TensorVariable
 from pymc_postbayes._data import Array
 from pymc_postbayes._describe import describe
 from pymc_postbayes._model import Parameters
+from pymc_postbayes._results import FORMAT_VERSION
 from pymc_postbayes._standardize import Standardize
 from pymc_postbayes.generalized import variable
 from pymc_postbayes.generalized.settings import Adjustment, Calibration
@@ -82,7 +83,9 @@ def _record_choices(model: pm.Model, term: Term, calibration: Calibration) -> No
     settings["loss"] = settings["loss"] and describe(settings["loss"])
     route = term.route if needs_tuning(term) else "closed form"
     choices = {"settings": settings, "route": route, "calibration": calibration.method}
-    text = json.dumps(choices, default=lambda number: number.item())
+    text = json.dumps(
+        choices | {"format_version": FORMAT_VERSION}, default=lambda number: number.item()
+    )
     _store(model, f"{term.name}_settings", np.frombuffer(text.encode(), np.uint8).astype("int32"))
 
 

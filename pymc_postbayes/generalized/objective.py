@@ -1,30 +1,21 @@
 """Losses and priors as NumPy functions of the flat parameter vector, with no compile time."""
 
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.gradient import NullTypeGradError
-from pytensor.graph.rewriting.basic import in2out
-from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.tensor import TensorVariable
-from pytensor.tensor.rewriting.math import (
-    log1msigm_to_softplus,
-    log1p_neg_sigmoid,
-    logsigm_to_softplus,
-)
 
 from pymc_postbayes._data import Array, Sample
+from pymc_postbayes._gradient import mended, with_gradient
 from pymc_postbayes._model import Parameters, parents, quick_function
 from pymc_postbayes._optimize import Function
 from pymc_postbayes.generalized.settings import Adjustment
 from pymc_postbayes.generalized.term import Term
 
 Tables = Sequence[np.ndarray] | None
-
-_STABLE_LOGITS = in2out(logsigm_to_softplus, log1msigm_to_softplus, log1p_neg_sigmoid)
 
 
 class TermFunction:
@@ -70,25 +61,11 @@ class TermFunction:
         return quick_function([self.parameters.vector, *self.term.tables], self._graphs[1])
 
 
-def stabilized(graph: TensorVariable) -> TensorVariable:
-    """``graph`` with the logs of sigmoids in a form that does not overflow."""
-    return rewrite_graph(graph, include=(), custom_rewrite=_STABLE_LOGITS, clone=True)
-
-
-def with_gradient(value: TensorVariable, vector: TensorVariable) -> list[TensorVariable]:
-    """``value``, and its gradient in ``vector`` if it has one."""
-    value = stabilized(value)
-    try:
-        return [value, pt.grad(value, vector, disconnected_inputs="ignore")]
-    except (NotImplementedError, NullTypeGradError):
-        return [value]
-
-
 def differentiate(
     value: TensorVariable, vector: TensorVariable, *others: TensorVariable
 ) -> Callable[..., tuple[float, Array | None]]:
     """A function that gives ``value`` and its gradient in ``vector``, or None if it has none."""
-    function = quick_function([vector, *others], with_gradient(value, vector))
+    function = mended(partial(quick_function, [vector, *others]), with_gradient(value, vector))
 
     def call(*arguments: Any) -> tuple[float, Array | None]:
         value, *gradient = function(*arguments)

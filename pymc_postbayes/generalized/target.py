@@ -1,59 +1,22 @@
 """A model's prior and losses, evaluated at many parameter vectors at once."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
-from functools import cached_property, reduce
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.logprob.utils import CheckParameterValue
-from pytensor.compile.ops import ViewOp
-from pytensor.graph.basic import Apply
-from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.rewriting.basic import in2out, node_rewriter
-from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import toposort
-from pytensor.tensor import TensorVariable, subtensor
-from pytensor.tensor.basic import Join, MakeVector
-from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor import TensorVariable
 
+from pymc_postbayes._batched import Batched
 from pymc_postbayes._data import Array, Sample
-from pymc_postbayes._model import Parameters, quick_function
-from pymc_postbayes._ops import KernelOp
-from pymc_postbayes.generalized.objective import stabilized, with_gradient
+from pymc_postbayes._gradient import mended, stabilized, with_gradient
+from pymc_postbayes._model import Parameters
 from pymc_postbayes.generalized.term import Term
 
 _CELLS_IN_A_BATCH = 2**16  # few enough for the processor's cache
 _ATOMS = 64
-# Ops whose outputs have the same shape at every parameter value, so that they can be stacked.
-_STACKABLE = (
-    Join,
-    KernelOp,
-    MakeVector,
-    subtensor.AdvancedIncSubtensor,
-    subtensor.AdvancedSubtensor,
-    subtensor.IncSubtensor,
-    subtensor.Subtensor,
-)
-
-
-@node_rewriter([ViewOp])
-def _without_views(fgraph: Any, node: Apply) -> list[Any]:
-    """Gradients have been taken by now, so the marks that steer them can go."""
-    return [node.inputs[0]]
-
-
-@node_rewriter([CheckParameterValue])
-def _by_draw(fgraph: Any, node: Apply) -> list[Any] | None:
-    """An invalid parameter must spoil its own draw, and not the whole stack."""
-    if not node.op.can_be_replaced_by_ninf:
-        return None
-    value, *valid = node.inputs
-    return [pt.switch(reduce(pt.and_, valid), value, -np.inf).astype(value.dtype)]
-
-
-_STACKING = in2out(_without_views, _by_draw)
 
 
 class OverDraws:
@@ -77,6 +40,7 @@ class OverDraws:
     ) -> None:
         self.vector, self.outputs, self.others = vector, list(outputs), list(others)
         self.batch = max(1, _CELLS_IN_A_BATCH // max(cells, 1))
+        self._by_shapes: dict[Any, Any] = {}
 
     def __call__(self, thetas: Array, *others: Any) -> list[np.ndarray]:
         parts = [values for _, values in self.batches(thetas, *others)]
@@ -86,35 +50,21 @@ class OverDraws:
         """The outputs for a few draws at a time, with the draws' positions."""
         for start in range(0, len(thetas), self.batch):
             some = thetas[start : start + self.batch]
-            yield slice(start, start + len(some)), self._function(some, *others)
+            yield slice(start, start + len(some)), self._evaluate(some, others)
 
-    @cached_property
-    def _function(self) -> Callable[..., list[np.ndarray]]:
-        stack = pt.tensor(dtype="float64", shape=(None, *self.vector.type.shape))
-        outputs = rewrite_graph(self.outputs, include=(), custom_rewrite=_STACKING, clone=True)
-        stacked = vectorize_graph(outputs, {self.vector: stack}) if self.batch > 4 else None
-        if stacked is None or not all(_stacks(node.op) for node in toposort(stacked)):
-            single = quick_function([self.vector, *self.others], self.outputs)
-            return lambda thetas, *others: [
-                np.array(output)
-                for output in zip(*(single(theta, *others) for theta in thetas), strict=True)
-            ]
-        function = quick_function([stack, *self.others], stacked)
-        return lambda thetas, *others: [
-            np.broadcast_to(y, (len(thetas), *np.shape(y)[np.ndim(y) - x.ndim :]))
-            for x, y in zip(self.outputs, function(thetas, *others), strict=True)
-        ]
+    def _evaluate(self, thetas: Array, others: Sequence[Any]) -> list[np.ndarray]:
+        if (key := tuple(map(np.shape, others))) not in self._by_shapes:
+            inputs = [self.vector, *self.others]
+            self._by_shapes = dict(list(self._by_shapes.items())[-3:])
+            build = partial(Batched, inputs, trials=[thetas[0], *others], shared=len(others))
+            has_gradient = [x.ndim for x in self.outputs] == [0, 1]
+            self._by_shapes[key] = (
+                mended(build, self.outputs) if has_gradient else build(self.outputs)
+            )
+        return self._by_shapes[key](thetas, *others)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_function"}
-
-
-def _stacks(op: Any) -> bool:
-    if not isinstance(op, Blockwise):
-        return True
-    return bool(op.gufunc_spec or getattr(op.core_op, "gufunc_spec", None)) or isinstance(
-        op.core_op, _STACKABLE
-    )
+        return vars(self) | {"_by_shapes": {}}
 
 
 class Target:

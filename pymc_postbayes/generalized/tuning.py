@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 
 import numpy as np
 import pymc as pm
@@ -10,7 +11,7 @@ from pymc_postbayes._data import Array
 from pymc_postbayes._model import Parameters, parents
 from pymc_postbayes._optimize import DENSE_LIMIT, Function, Minimum, minimize, probe, variances
 from pymc_postbayes.generalized import typical
-from pymc_postbayes.generalized.accuracy import warn_if_flat, with_enough_atoms
+from pymc_postbayes.generalized.accuracy import doubled_if_off, warn_if_flat, with_enough_atoms
 from pymc_postbayes.generalized.modes import FAINT, search
 from pymc_postbayes.generalized.objective import (
     TermFunction,
@@ -167,6 +168,10 @@ def _at_minimiser(
         return combine([*zip(rates, functions, strict=True), (1.0, faint)])
 
     mode, *others = search(objective(), starts, functions)
+    # A search is drawn to wherever too few nodes understate a loss.
+    while (finer := [*map(doubled_if_off, functions, rates, repeat(mode.theta))]) != functions:
+        functions = finer
+        mode, *others = search(objective(), starts, functions)
     if mode.converged and any(term.law and not term.law.identical for term in terms):
         # A flexible likelihood can hide outliers from the pilot, which inflates its residuals.
         again = [_tuned(parameters, term, mode.theta) for term in terms]

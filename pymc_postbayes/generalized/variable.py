@@ -12,7 +12,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.logprob.abstract import _logprob
-from pymc.pytensorf import collect_default_updates, resolve_shapes
+from pymc.pytensorf import collect_default_updates
 from pymc.stats.log_density import compute_log_density
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
@@ -23,6 +23,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_postbayes._data import as_values
 from pymc_postbayes._evaluate import evaluate
+from pymc_postbayes._host import resolve_shapes
 from pymc_postbayes._ops import LossMarker
 from pymc_postbayes.generalized.settings import Settings
 from pymc_postbayes.generalized.template import Template

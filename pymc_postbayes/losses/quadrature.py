@@ -21,6 +21,7 @@ from pytensor.scalar.loop import ScalarLoop
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
+from pymc_postbayes.losses.bounds import unbounded
 from pymc_postbayes.losses.law import Atoms, Law
 
 ROOT_TWO_PI = np.sqrt(2 * np.pi)
@@ -194,7 +195,7 @@ class DensityLaw(Law):
         if anchored:
             centre, scale = self._data_centre(), self._data_spread()
         else:
-            centre = support_point(dist)
+            centre = _inner_point(dist)
             centre = centre if transform is None else transform.forward(centre, *inputs)
             # The height of a density gives its width, whatever the family.
             scale = 1 / (ROOT_TWO_PI * place(centre)[1])
@@ -228,6 +229,17 @@ class DensityLaw(Law):
 
     def _data_spread(self) -> np.float64:
         return np.float64(self.data.spread() or 1.0)
+
+
+def _inner_point(dist: TensorVariable) -> TensorVariable:
+    """A point amid a law's mass. PyMC's own may lie on a bound, or far from a narrow peak."""
+    base, bounds = unbounded(dist)
+    if not bounds:
+        return support_point(dist)
+    lower, upper = bounds
+    peak = pt.clip(support_point(base), lower, upper)
+    margin = pt.minimum(0.6 / (ROOT_TWO_PI * pt.exp(pm.logp(dist, peak))), (upper - lower) / 2)
+    return pt.clip(peak, lower + margin, upper - margin)
 
 
 def shares_parameters(dist: TensorVariable, axes: int) -> bool:

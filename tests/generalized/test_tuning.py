@@ -14,7 +14,7 @@ from pymc_postbayes._model import Parameters
 from pymc_postbayes.generalized.importance import Proposal, adapt
 from pymc_postbayes.generalized.target import Target
 from pymc_postbayes.generalized.terms import read_terms
-from tests.models import NEWCOMB, conjugate, flat, linear, location_scale, resample
+from tests.models import NEWCOMB, conjugate, flat, linear, location_scale, resample, sample
 
 RNG = np.random.default_rng(0)
 X, NOISE = RNG.normal(size=(2, 400))
@@ -145,6 +145,45 @@ def test_a_refused_calibration_changes_nothing():
     assert model["y_learning_rate"].eval() == before
     with pytest.raises(ValueError, match="no loss"):
         pb.calibrate(conjugate())
+
+
+def test_many_slopes_do_not_escape_to_the_flat():
+    x = np.random.default_rng(1).normal(size=(600, 30))
+    with pm.Model() as model:
+        logits = x @ pm.Normal("b", 0, 5, shape=30)
+        pm.Bernoulli(
+            "y", logit_p=logits, observed=x[:, 0] + np.random.default_rng(2).logistic(size=600) > 0
+        )
+    draws = flat(sample(pb.generalize(model), 300, tune=300), "b")
+    errors = (draws.mean(axis=0) - (np.arange(30) == 0)) / draws.std(axis=0)
+    assert np.abs(errors).max() < 3
+    assert draws.std(axis=0).max() < 0.2
+
+
+def test_weakly_curved_scales_keep_the_spread_of_their_minimiser():
+    y = 5 * NOISE[:270] + np.where(np.arange(270) < 100, 55, 80)
+    with pm.Model() as model:
+        means = pm.Normal("m1", 55, 10), pm.Normal("m2", 80, 10)
+        sigmas = pm.HalfNormal("s1", 10), pm.HalfNormal("s2", 10)
+        share = pm.Beta("w", 2, 2)
+        pm.NormalMixture("y", [share, 1 - share], pt.stack(means), pt.stack(sigmas), observed=y)
+    robust = pb.generalize(model)
+    resampled = resample(100, model=robust)
+    for name, (mean, sd) in moments(robust).items():
+        assert mean == pytest.approx(flat(resampled, name).mean(), abs=0.5 * sd)
+        assert sd == pytest.approx(flat(resampled, name).std(), rel=0.3)
+
+
+def test_a_parameter_that_the_loss_hardly_feels_does_not_set_the_rate():
+    with pm.Model() as model:
+        pm.StudentT(
+            "y",
+            pm.Gamma("nu", 2, 0.1),
+            mu=pm.Normal("mu", 0, 9),
+            sigma=pm.HalfNormal("s", 5),
+            observed=np.linspace(-2, 2, 30),
+        )
+    assert moments(pb.generalize(model))["mu"][1] == pytest.approx(1.2 / 30**0.5, rel=0.45)
 
 
 def test_mislabelled_leverage_points_do_not_flatten_a_logistic_slope():

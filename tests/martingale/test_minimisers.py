@@ -77,6 +77,15 @@ def test_a_mean_and_covariance():
     )
 
 
+def test_a_far_bound_does_not_spoil_the_gradient():
+    with pm.Model() as model:
+        mu, sigma = pm.Normal("mu", 0, 10), pm.HalfNormal("sigma", 5)
+        pm.TruncatedNormal("y", mu, sigma, lower=-20, upper=200, observed=NOISE)
+    assert_same(read(model, prior=False)["mu"], WEIGHTS @ NOISE)
+    found, plain = (read(x, loss=pb.MMD(), prior=False) for x in (model, location_scale(NOISE)))
+    assert_same(found["sigma"], plain["sigma"], 0.05)
+
+
 def test_mmd_against_its_formula():
     def loss(theta, w):
         cross = w @ stats.norm.pdf(NOISE, theta[0], np.hypot(1, theta[1])) * np.sqrt(2 * np.pi)

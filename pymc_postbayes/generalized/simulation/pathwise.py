@@ -28,7 +28,7 @@ class Pathwise:
 
     def __init__(self, parameters: Parameters, term: Term) -> None:
         self.parameters, self.term = parameters, term
-        [self._node] = black_boxes([term.total])
+        self._node = black_boxes([term.total])[0]  # any others are copies of it
         self.source = self._node.op.source
         self._draws = self._node.outputs[0].type()
 

@@ -14,11 +14,11 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import DimShuffle
 from scipy import linalg, special
 
+from pymc_postbayes._batched import Batched
 from pymc_postbayes._data import Array
 from pymc_postbayes._model import Parameters
 from pymc_postbayes.generalized.term import Term
 from pymc_postbayes.losses.log import LogLoss
-from pymc_postbayes.martingale.fitting.batched import Batched
 from pymc_postbayes.martingale.fitting.descent import Fits, Well
 
 _CELLS = 2**17  # in one block of draws by rows, which stays in a core's cache

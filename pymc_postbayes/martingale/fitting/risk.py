@@ -2,21 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.tensor import TensorVariable
 
+from pymc_postbayes._batched import Batched
 from pymc_postbayes._data import Array, Sample
+from pymc_postbayes._evaluate import rewritten
+from pymc_postbayes._gradient import mended, with_gradient
 from pymc_postbayes._model import Parameters
 from pymc_postbayes._ops import register_with_jax
-from pymc_postbayes.generalized.objective import TermFunction, with_gradient
+from pymc_postbayes.generalized.objective import TermFunction
 from pymc_postbayes.generalized.template import substitute
 from pymc_postbayes.generalized.term import Term
-from pymc_postbayes.martingale.fitting.batched import Batched
 from pymc_postbayes.martingale.fitting.descent import Objectives
 from pymc_postbayes.predictives.base import Population
 
@@ -228,7 +229,10 @@ def _differentiated(
     inputs = list(trials)
     if len(outputs := with_gradient(value, inputs[0])) == 1:
         raise NoGradient
-    return _with_jax(inputs, outputs) if jax else Batched(inputs, outputs, list(trials.values()))
+    build = (
+        partial(_with_jax, inputs) if jax else partial(Batched, inputs, trials=[*trials.values()])
+    )
+    return mended(build, outputs)
 
 
 def _with_jax(inputs: list[TensorVariable], outputs: list[TensorVariable]) -> Callable[..., Any]:
@@ -239,7 +243,7 @@ def _with_jax(inputs: list[TensorVariable], outputs: list[TensorVariable]) -> Ca
 
     register_with_jax()
     walls = in2out(local_check_parameter_to_ninf_switch)
-    outputs = rewrite_graph(outputs, include=(), custom_rewrite=walls, clone=True)
+    outputs = rewritten(outputs, walls)
     function = jax.jit(jax.vmap(get_jaxified_graph(inputs, outputs)))
 
     def call(*arguments: np.ndarray) -> list[np.ndarray]:

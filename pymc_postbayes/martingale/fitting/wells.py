@@ -17,7 +17,8 @@ from pymc_postbayes.predictives.base import Population
 _TRIALS = 24  # resamples, beyond one for each parameter, that measure the scores' spread
 _FEW_ROWS = 5000  # past which the well's sides show whether resamples can leave it
 _SWING = 0.9  # of a trial's weights, which stay positive
-_ESCAPE = 8.0  # a move in the unconstrained space, in sds too
+_ESCAPE = 8.0  # a constrained position's move in the unconstrained space, and in sds too
+_FAR = 60.0  # any other's, in sds
 
 
 class Undetermined(Exception):
@@ -48,21 +49,23 @@ class Wells:
             other = self._descend(well, objectives, len(draws))
             lower = other.values < fits.values - 1e-3 * well.unit**2
             fits.put(draws, other, other.converged & (lower | ~np.isfinite(fits.values)))
-        thetas = self.labels.align(fits.thetas)
-        return thetas, fits.converged & ~self._escaped(thetas).any(axis=1)
+        return self.labels.align(fits.thetas), fits.converged
 
-    def _escaped(self, thetas: Array) -> np.ndarray:
-        """Which constrained positions have run to the edge of their support."""
-        well = self.wells[0]
+    def _escaped(self, well: Well, thetas: Array) -> np.ndarray:
+        """Which positions have run off, or to the edge of their support."""
         sds = well.unit * np.linalg.norm(well.basis, axis=1)
-        return (np.abs(thetas - well.theta) > _ESCAPE * np.maximum(sds, 1))[:, self.constrained]
+        limits = _FAR * sds
+        limits[self.constrained] = _ESCAPE * np.maximum(sds[self.constrained], 1)
+        return np.abs(thetas - well.theta) > limits
 
     def _require_interior(self) -> None:
         """Resamples must not run to an edge, as a t's degrees of freedom do on Normal data."""
         data = Sample(self.risk.weights, self.risk.weights)
         weights = resamples(data, 4 * _TRIALS, np.random.default_rng(0))
         fits = self._descend(self.wells[0], self.risk.weighted(weights), len(weights))
-        if (escaped := self._escaped(self.labels.align(fits.thetas)).any(axis=0)).any():
+        if (
+            escaped := self._escaped(self.wells[0], fits.thetas).any(axis=0)[self.constrained]
+        ).any():
             names = self.risk.parameters.names(self.constrained[escaped])
             raise Undetermined(f"resamples take {names} to the edge of their support")
 
@@ -74,6 +77,11 @@ class Wells:
                 walled, np.tile(well.theta, (len(outside), 1))
             )
             fits.put(outside, again, np.ones(len(outside), bool))
+        if len(lost := np.flatnonzero(self._escaped(well, fits.thetas).any(axis=1))):
+            wary = replace(well, reach=0.5)  # a long first step may have leapt over a rim
+            again = wary.descend(among(objectives, lost), np.tile(well.theta, (len(lost), 1)))
+            again.converged[self._escaped(well, again.thetas).any(axis=1)] = False
+            fits.put(lost, again, np.ones(len(lost), bool))
         return fits
 
     def _trials(self, thetas: Array, count: int) -> tuple[Array, Array]:

@@ -11,8 +11,8 @@ from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pytensor.graph.replace import vectorize_graph
 
 from pymc_postbayes._data import Array, Sample
+from pymc_postbayes._gradient import stabilized
 from pymc_postbayes._model import Parameters, quick_function
-from pymc_postbayes.generalized.objective import stabilized
 from pymc_postbayes.generalized.simulation.caller import Simulator, simulator_for
 from pymc_postbayes.generalized.simulation.laws import has_density
 from pymc_postbayes.generalized.target import OverDraws

@@ -59,16 +59,20 @@ class _Value:
 class Batched:
     """``outputs`` as a function of ``inputs`` that each have a new leading axis.
 
-    ``trials`` are values of the inputs without that axis. An invalid parameter gives a
-    log-density of -inf, in its own draw only.
+    ``trials`` are values of the inputs without that axis. The last ``shared`` inputs are passed
+    without it too. An invalid parameter gives a log-density of -inf, in its own draw only.
     """
 
     def __init__(
-        self, inputs: Sequence[Variable], outputs: Sequence[Variable], trials: Sequence[Any]
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        trials: Sequence[Any],
+        shared: int = 0,
     ) -> None:
         self._steps: list[tuple[Callable[..., Any], list[Any], int]] = []
         self._seen: dict[Any, list[_Value]] = {}
-        self._inputs, self._largest = len(inputs), 1
+        self._inputs, self._own, self._largest = len(inputs), len(inputs) - shared, 1
         given = [_Value(np.asarray(x), k) for k, x in enumerate(trials)]
         with np.errstate(all="ignore"):
             self._results = self._trace(inputs, outputs, given)
@@ -84,6 +88,8 @@ class Batched:
 
     def __call__(self, *arguments: np.ndarray) -> list[np.ndarray]:
         draws = len(arguments[0])
+        shared = [np.broadcast_to(x, (draws, *np.shape(x))) for x in arguments[self._own :]]
+        arguments = (*arguments[: self._own], *shared)
         results = [np.empty((draws, *x.shape)) for x in self._results]
         with np.errstate(all="ignore"):
             for first in range(0, draws, self._chunk):
