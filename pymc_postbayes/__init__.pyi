@@ -15,6 +15,7 @@ from .generalized.variational import sample_variational as sample_variational
 from .losses.alpha import AlphaDivergence as AlphaDivergence
 from .losses.alpha import Hellinger as Hellinger
 from .losses.base import Loss as Loss
+from .losses.base import LossGraph as LossGraph
 from .losses.beta import BetaDivergence as BetaDivergence
 from .losses.cvm import CvM as CvM
 from .losses.discrete_fisher import DiscreteFisher as DiscreteFisher

@@ -1,10 +1,9 @@
-"""How often the PAC-Bayes bound fails: ``python -m benchmarks.studies.bound [--sets 500]``.
+"""How often the PAC-Bayes bound fails: ``python -m benchmarks.studies.bound``.
 
 A linear classifier is fitted under the 0-1 loss. Its posterior is drawn exactly, on a grid, and
 its true risk is known by quadrature.
 """
 
-import argparse
 from functools import cache
 
 import numpy as np
@@ -13,6 +12,7 @@ import pymc as pm
 from scipy import special, stats
 
 import pymc_postbayes as pb
+from benchmarks.studies.output import write_table
 from pymc_postbayes._results import build_result
 
 RATE = 0.3
@@ -58,14 +58,11 @@ def run(sets, n):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sets", type=int, default=500)
-    parser.add_argument("--rows", type=int, default=200)
-    options = parser.parse_args()
-    table = run(options.sets, options.rows)
-    gaps = table["bound"] - table["empirical_risk"]
-    print(f"Failures: {(table['bound'] < table['risk']).sum()} of {len(table)}")
-    print(f"Bound less empirical risk: mean {gaps.mean():.3f}, most {gaps.max():.3f}")
-    print(
-        f"KL less the exact one: {(table['kl'] - table['exact_kl']).describe().round(3).to_dict()}"
+    rows = []
+    for n, sets in ((200, 500), (2000, 50)):
+        table = run(sets, n)
+        gap = (table["bound"] - table["empirical_risk"]).mean()
+        rows.append([f"{n:,}", sets, (table["bound"] < table["risk"]).sum(), f"{gap:.3f}"])
+    write_table(
+        "bound", ["n", "Sets", "Failures at delta = 0.05", "Bound less empirical risk"], rows
     )

@@ -19,6 +19,7 @@ from scipy import stats
 
 import pymc_postbayes as pb
 from benchmarks.studies.coverage_cases import SCENARIOS, TRUTH, build, simulate
+from benchmarks.studies.output import write_table
 from pymc_postbayes._model import Parameters
 from pymc_postbayes._optimize import as_matrix, minimize, probe
 from pymc_postbayes.generalized.objective import blocks_of
@@ -177,10 +178,7 @@ def add_data_set(results, key):
 
 def write_tables(results):
     for kind, truth in TRUTH.items():
-        lines = [
-            f"| Fit | Data | {' | '.join(f'n = {n:,}' for n in SIZES)} | Sets | Error | Width |",
-            "|---" * (len(SIZES) + 5) + "|",
-        ]
+        rows = []
         for fit in FITS[kind]:
             for scenario in SCENARIOS:
                 keys = [f"{kind}|{fit}|{scenario}|{n}" for n in SIZES]
@@ -197,9 +195,11 @@ def write_tables(results):
                     for p in truth
                     if bayes and scenario == "clean"
                 ]
-                row = [fit, scenario, *covered, sets, f"{30 / sets**0.5:.1f}", " / ".join(widths)]
-                lines.append(f"| {' | '.join(map(str, row))} |")
-        (ROOT / "docs" / "tables" / f"coverage-{kind}.md").write_text("\n".join(lines) + "\n")
+                rows.append(
+                    [fit, scenario, *covered, sets, f"{30 / sets**0.5:.1f}", " / ".join(widths)]
+                )
+        header = ["Fit", "Data", *(f"n = {n:,}" for n in SIZES), "Sets", "Error", "Width"]
+        write_table(f"coverage-{kind}", header, rows)
 
 
 def stored():

@@ -9,7 +9,6 @@ def write_table(name, header, rows):
     lines = [header, ["---"] * len(header), *rows]
     text = "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
     (DOCS / "tables" / f"{name}.md").write_text(text)
-    print(text)
 
 
 def write_figure(name, figure):

@@ -1,16 +1,17 @@
-"""How often ``compare`` picks rightly: ``python -m benchmarks.studies.ranking [--sets 100]``.
+"""How often ``compare`` picks rightly: ``python -m benchmarks.studies.ranking [SETS]``.
 
 A Normal model is fitted to Normal data, clean or with a share moved by ten sds. Compiling two
 samplers for each data set would take hours, so both posteriors are drawn by importance resampling.
 """
 
-import argparse
+import sys
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 
 import pymc_postbayes as pb
+from benchmarks.studies.output import write_table
 from pymc_postbayes._results import build_result
 from pymc_postbayes.generalized.fitted import read_fitted
 from pymc_postbayes.generalized.importance import Proposal, adapt
@@ -38,12 +39,9 @@ def run(sets, n, outliers):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sets", type=int, default=100)
-    parser.add_argument("--rows", type=int, default=100)
-    parser.add_argument("--outliers", type=float, nargs="+", default=[0.0, 0.1])
-    options = parser.parse_args()
-    for share in options.outliers:
-        table = run(options.sets, options.rows, share)
+    sets, rows = int(sys.argv[1]) if sys.argv[1:] else 100, []
+    for name, share in {"Clean": 0.0, "Outliers": 0.1}.items():
+        table = run(sets, 100, share)
         robust, apart = (table["best"] == "generalized").mean(), (table["z"] > 1.96).mean()
-        print(f"Outliers {share:.0%}: robust fit first {robust:.0%}, significant {apart:.0%}")
+        rows.append([name, sets, f"{robust:.0%}", f"{apart:.0%}"])
+    write_table("ranking", ["Data", "Sets", "Robust fit first", "Difference significant"], rows)
