@@ -14,6 +14,11 @@ from pytensor.tensor.rewriting.shape import ShapeFeature
 PYMC6 = int(pm.__version__.split(".")[0]) >= 6
 
 
+def observed_rvs(model: pm.Model) -> list[Variable]:
+    """The observed variables. PyMC 5 lists each again after posterior predictive sampling."""
+    return list(dict.fromkeys(model.observed_RVs))
+
+
 def resolve_shapes(graphs: Sequence[Variable]) -> Sequence[Variable]:
     """``graphs``, with each shape read from parameters and not from a draw."""
     if PYMC6:

@@ -14,6 +14,7 @@ from pytensor.tensor import TensorType, TensorVariable
 
 from pymc_postbayes._data import Array
 from pymc_postbayes._describe import describe
+from pymc_postbayes._host import observed_rvs
 from pymc_postbayes._model import Parameters
 from pymc_postbayes._results import FORMAT_VERSION
 from pymc_postbayes._standardize import Standardize
@@ -26,6 +27,7 @@ from pymc_postbayes.generalized.tuning import Tuning, needs_tuning
 def install(parameters: Parameters, tuning: Tuning) -> None:
     """Give each generalised variable its tuning, and the free variables their start."""
     model = parameters.model
+    model.observed_RVs[:] = observed_rvs(model)
     for function, calibration in zip(tuning.functions, tuning.calibrations, strict=True):
         if (term := function.term).settings is not None:
             changes = _as_graphs(parameters, calibration.adjustment)

@@ -11,6 +11,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_postbayes._data import as_values
 from pymc_postbayes._describe import revive
+from pymc_postbayes._host import observed_rvs
 from pymc_postbayes._model import Parameters
 from pymc_postbayes.generalized import variable
 from pymc_postbayes.generalized.distribution import declare, make_settings
@@ -147,6 +148,7 @@ def copy_model(
     # PyMC refuses to copy initial values, so it is shown a view of the model without them.
     view = object.__new__(type(model))
     vars(view).update(vars(model), rvs_to_initial_values=dict.fromkeys(model.free_RVs))
+    view.observed_RVs = observed_rvs(model)
     fgraph, memo = fgraph_from_model(view, inlined_views=True)
 
     for name, wanted in settings.items():

@@ -9,6 +9,7 @@ from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.tensor import TensorVariable
 
 from pymc_postbayes._data import as_values
+from pymc_postbayes._host import observed_rvs
 from pymc_postbayes._model import Parameters, evaluate
 from pymc_postbayes._ops import LossMarker
 from pymc_postbayes._optimize import Minimum
@@ -78,7 +79,7 @@ def untuned_terms(model: pm.Model) -> list[Term]:
 
 def data_variables(model: pm.Model) -> list[TensorVariable]:
     """The observed variables, then the loss potentials."""
-    return [*model.observed_RVs, *filter(is_generalized, model.potentials)]
+    return [*observed_rvs(model), *filter(is_generalized, model.potentials)]
 
 
 def is_generalized(x: TensorVariable) -> bool:

@@ -9,6 +9,7 @@ import pymc as pm
 
 from pymc_postbayes._data import Array, Sample, as_values, as_weights
 from pymc_postbayes._evaluate import evaluate
+from pymc_postbayes._host import observed_rvs
 from pymc_postbayes.predictives.base import Request
 
 _PATH_STEPS = 24
@@ -40,7 +41,7 @@ def find_model(predictive: Any, model: Any, observed: Any) -> pm.Model | None:
 
 
 def _observing(model: pm.Model, values: Array) -> pm.Model:
-    own = [evaluate(model.rvs_to_values[rv]) for rv in model.observed_RVs]
+    own = [evaluate(model.rvs_to_values[rv]) for rv in observed_rvs(model)]
     if len(own) != 1 or own[0].shape != values.shape or not np.allclose(own[0], values, 1e-6, 0):
         raise ValueError(
             "`observed` must be the data of the model's one observed variable. Leave it out, or "

@@ -135,7 +135,7 @@ def _best_scale(values: Array, data: Rows) -> float:
             break
     best = int(np.argmax(scores))
     # The best predictor blurs sharp features by more than the posterior allows for.
-    return float(scales[best] * (np.clip((100 / len(data)) ** (1 / 6), 0.3, 1) if best else 1))
+    return float(scales[best] * (np.clip((35 / len(data)) ** (1 / 6), 0.3, 1) if best else 1))
 
 
 def _learn(kernel: Kernel, values: Array, orders: Any) -> tuple[Array, float]:

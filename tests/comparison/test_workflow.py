@@ -124,7 +124,7 @@ def test_scores_follow_the_units_and_ignore_the_order(power, order):
         draws = np.random.default_rng(0).normal(y.sum() / 26, 26**-0.5, 2000) * unit
         return pb.compare(as_chains({"mu": draws}, model), model=model).iloc[0]
 
-    plain, scaled = scores(Y, 1.0), scores(Y[order], 10.0**power)
+    plain, scaled = scores(Y, 1.0), scores(Y[order], np.float64(10) ** power)
     assert scaled["elpd"] + 25 * power * np.log(10) == pytest.approx(plain["elpd"], abs=1e-6)
     assert scaled["crps"] / 10.0**power == pytest.approx(plain["crps"], abs=0.01)
 

@@ -69,7 +69,7 @@ def test_weights_tune_as_repeats_do(loss):
     weighted = pb.generalize(location_scale(values), loss, weights=counts)
     repeated = pb.generalize(location_scale(), loss)
     assert weighted["y_learning_rate"].eval() == pytest.approx(
-        repeated["y_learning_rate"].eval(), rel=0.02
+        repeated["y_learning_rate"].eval(), rel=1e-4
     )
     np.testing.assert_allclose(*(moments(x)["sigma"] for x in (weighted, repeated)), atol=0.02)
 

@@ -129,6 +129,14 @@ def test_the_prior_plays_no_part_however_far_it_is():
     assert_same(found, 1e5 + WEIGHTS @ NOISE)
 
 
+def test_predicting_does_not_change_the_draws():
+    model = conjugate()
+    result = resample(20, model=model)
+    pm.sample_posterior_predictive(result, model, progressbar=False)
+    np.testing.assert_array_equal(flat(resample(20, model=model), "mu"), flat(result, "mu"))
+    assert pb.generalize(model, pb.LogLoss(), learning_rate=1).compile_logp()({"mu": 0}) < -25
+
+
 def test_weights_are_repeats_in_the_bandwidth_too():
     values, counts = np.unique(NEWCOMB, return_counts=True)
     weighted = resample(50, model=location_scale(values), weights=counts, loss=pb.MMD())
