@@ -27,7 +27,7 @@ from pymc_postbayes.generalized.tuning import Tuning, needs_tuning
 def install(parameters: Parameters, tuning: Tuning) -> None:
     """Give each generalised variable its tuning, and the free variables their start."""
     model = parameters.model
-    model.observed_RVs[:] = observed_rvs(model)
+    del model.observed_RVs[len(observed_rvs(model)) :]  # repeats would stop pm.sample
     for function, calibration in zip(tuning.functions, tuning.calibrations, strict=True):
         if (term := function.term).settings is not None:
             changes = _as_graphs(parameters, calibration.adjustment)
