@@ -1,6 +1,5 @@
 """Reading a model's parameters off resampled populations: choosing the route."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -59,8 +58,9 @@ class Estimator:
         self.terms = terms
         rows = Rows.of(model, terms, importance, groups)
         self.data = data = rows.data
-        if prior == "auto":
-            _check_potentials(parameters)
+        self.attrs: dict[str, Any] = {"prior": False}
+        if prior == "auto" and (names := _sloping_potentials(parameters)):
+            prior, self.attrs["prior_reason"] = True, f"the potentials {names} may hold data"
         shares = data.weights * as_weights(
             "the data", importance, len(data.weights), argument="importance"
         )
@@ -69,7 +69,6 @@ class Estimator:
         self.batch = int(np.clip(2**21 // len(shares), 1, 250))
         self.penalized: Penalized | None = None
         self._logistic: Logistic | None = None
-        self.attrs: dict[str, Any] = {"prior": False}
         try:
             self._choose(prior)
         except NoGradient:
@@ -154,19 +153,16 @@ def _check_parameters(parameters: Parameters) -> None:
         )
 
 
-def _check_potentials(parameters: Parameters) -> None:
-    """A potential that is more than a wall may be a prior or hold data. Only the user knows."""
-    potentials: Sequence[Any] = parameters.potentials
-    if not potentials:
-        return
-    function = quick_function(
-        [parameters.vector], parameters.express([x.sum() for x in potentials])
-    )
+def _sloping_potentials(parameters: Parameters) -> list[str]:
+    """The potentials that are more than walls. One may hold data, so it must not be dropped."""
+    if not (potentials := parameters.potentials):
+        return []
+    sums = parameters.express([x.sum() for x in potentials])
+    function = quick_function([parameters.vector], sums)
     points = parameters.start + np.random.default_rng(0).standard_normal((12, parameters.size))
-    for potential, values in zip(potentials, np.transpose([*map(function, points)]), strict=True):
-        if len(np.unique(values[np.isfinite(values)])) > 1:
-            raise ValueError(
-                f"The potential {potential.name!r} may be part of the prior or hold data. If it is "
-                "a prior, pass prior=True. If it holds data, declare its rows with "
-                "pb.LossPotential or an observed variable such as pm.Censored."
-            )
+    table = np.transpose([*map(function, points)])
+    return [
+        potential.name
+        for potential, values in zip(potentials, table, strict=True)
+        if len(np.unique(values[np.isfinite(values)])) > 1
+    ]

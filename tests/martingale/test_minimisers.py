@@ -197,10 +197,6 @@ def test_what_cannot_be_minimised_is_refused():
         pm.Normal("y", pm.Poisson("k", 3), 1, observed=NOISE)
     with pytest.raises(ValueError, match=r"\['k'\] take whole numbers"):
         resample(model=model)
-    with conjugate() as model:
-        pm.Potential("censored", pm.logcdf(pm.Normal.dist(model["mu"]), 0.0))
-    with pytest.raises(ValueError, match="'censored' may be part of the prior or hold data"):
-        resample(model=model)
     with pm.Model() as model:
         pm.Potential("likelihood", -((pm.Normal("mu") - NOISE) ** 2).sum())
     with pytest.raises(ValueError, match="LossPotential"):

@@ -102,6 +102,18 @@ def test_degrees_of_freedom_do_not_run_to_infinity():
     assert_like(resample(model=model), sample(model), ["nu", "s"])
 
 
+def test_censored_rows_in_a_potential_are_not_dropped():
+    y = np.random.default_rng(0).normal(size=300)
+    with pm.Model() as model:
+        mu = pm.Normal("mu", 0, 10)
+        pm.Normal("y", mu, 1, observed=y[y > -0.5])
+        pm.Potential("censored", (y <= -0.5).sum() * pm.logcdf(pm.Normal.dist(mu), -0.5))
+    result = resample(model=model)
+    assert flat(result, "mu").mean() == pytest.approx(y.mean(), abs=0.03)
+    assert "censored" in result.posterior.attrs["prior_reason"]
+    assert flat(result, "mu").std() == pytest.approx(300**-0.5, rel=0.3)
+
+
 def test_a_variable_that_the_loss_ignores_follows_its_prior():
     with conjugate() as model:
         pm.Gamma("other", 2, 1)
