@@ -190,13 +190,14 @@ def write_tables(results):
                     for c in cells
                 ]
                 sets, last = min(c["sets"] for c in cells), cells[-1]
+                counts = ", ".join(dict.fromkeys(str(c["sets"]) for c in cells))
                 widths = [
                     f"{last['widths'][p] / last['sets'] / bayes['widths'][p] * bayes['sets']:.2f}"
                     for p in truth
                     if bayes and scenario == "clean"
                 ]
                 rows.append(
-                    [fit, scenario, *covered, sets, f"{30 / sets**0.5:.1f}", " / ".join(widths)]
+                    [fit, scenario, *covered, counts, f"{30 / sets**0.5:.1f}", " / ".join(widths)]
                 )
         header = ["Fit", "Data", *(f"n = {n:,}" for n in SIZES), "Sets", "Error", "Width"]
         write_table(f"coverage-{kind}", header, rows)

@@ -1,7 +1,6 @@
-"""How often martingale 90% intervals cover: ``python -m benchmarks.studies.martingale [SETS]``."""
+"""How often martingale 90% intervals cover: ``python -m benchmarks.studies.martingale``."""
 
 import gc
-import sys
 
 import numpy as np
 import pymc as pm
@@ -45,26 +44,30 @@ def slope(n, seed):
     return covers(draws, 2), abs(fit.slope - 2) < stats.t.ppf(0.95, n - 3) * fit.stderr
 
 
-if __name__ == "__main__":
-    gc.freeze()
-    seeds = range(int(sys.argv[1]) if sys.argv[1:] else 200)
-    error = f"{30 / len(seeds) ** 0.5:.1f}"
+def bootstrap(sets=500):
     rows = [
-        [n, *percent([slope(n, k) for k in seeds]).split(" / "), len(seeds), error]
+        [
+            n,
+            *percent([slope(n, k) for k in range(sets)]).split(" / "),
+            sets,
+            f"{30 / sets**0.5:.1f}",
+        ]
         for n in (200, 1000)
     ]
     write_table("coverage-bootstrap", ["n", "Bayesian bootstrap", "Bayes", "Sets", "Error"], rows)
-    rows = [
-        [
-            kind.__name__,
-            name,
-            *(percent([curve(kind, law, n, k) for k in seeds]) for n in (100, 400)),
-            len(seeds),
-            error,
-        ]
-        for kind in (pb.QuantileFunction, pb.Copula, pb.NewtonMixture)
-        for name, law in LAWS.items()
-    ]
-    write_table(
-        "coverage-model-free", ["Predictive", "Data", "n = 100", "n = 400", "Sets", "Error"], rows
-    )
+
+
+def model_free(sets=100):
+    rows = []
+    for kind in (pb.QuantileFunction, pb.Copula, pb.NewtonMixture):
+        for name, law in LAWS.items():
+            covered = [percent([curve(kind, law, n, k) for k in range(sets)]) for n in (100, 400)]
+            rows.append([kind.__name__, name, *covered, sets, f"{30 / sets**0.5:.1f}"])
+    header = ["Predictive", "Data", "n = 100", "n = 400", "Sets", "Error"]
+    write_table("coverage-model-free", header, rows)
+
+
+if __name__ == "__main__":
+    gc.freeze()
+    bootstrap()
+    model_free()

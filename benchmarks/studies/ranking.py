@@ -39,7 +39,7 @@ def run(sets, n, outliers):
 
 
 if __name__ == "__main__":
-    sets, rows = int(sys.argv[1]) if sys.argv[1:] else 100, []
+    sets, rows = int(sys.argv[1]) if sys.argv[1:] else 60, []
     for name, share in {"Clean": 0.0, "Outliers": 0.1}.items():
         table = run(sets, 100, share)
         robust, apart = (table["best"] == "generalized").mean(), (table["z"] > 1.96).mean()

@@ -21,7 +21,7 @@ def slope(x, y):
     return f"{np.polyfit(np.log(x), np.log(np.abs(y)), 1)[0]:.2f}"
 
 
-def sample(declare, loss, rate, count=None, draws=600):
+def sample(declare, loss, rate, count=None, draws=400):
     """Draws under the ideal target, or under the averaged one for ``count`` simulations."""
     with pm.Model() as model:
         declare()
@@ -117,18 +117,18 @@ def g_and_k():
 
         return float(sample(declare, *choose(n), count)["A"].std())
 
-    sizes, rows = np.array([50, 200, 800]), []
+    sizes, counts, rows = [50, 200, 800], [200, 400, 800], []
     figure, axes = plt.subplots(1, 2, figsize=(9, 3.6), layout="constrained", sharey=True)
     for name, choose in losses.items():
-        by_n, by_m = [width(n, choose) for n in sizes], [width(200, choose, m) for m in sizes]
+        by_n, by_m = [width(n, choose) for n in sizes], [width(200, choose, m) for m in counts]
         axes[0].loglog(sizes, by_n, "o-", label=name)
-        axes[1].loglog(sizes, by_m, "o-")
+        axes[1].loglog(counts, by_m, "o-")
         rows.append([name, slope(sizes, by_n), *(f"{x / by_n[1]:.2f}" for x in by_m)])
     axes[0].set(title="Ideal posterior", xlabel="observations, n", ylabel="posterior sd of A")
     axes[1].set(title="Averaged posterior, n = 200", xlabel="simulations, m")
     axes[0].legend()
     write_figure("study-gandk", figure)
-    header = ["Loss", "Fitted power of n (theory: -0.5)", *(f"Widening at m = {m}" for m in sizes)]
+    header = ["Loss", "Fitted power of n (theory: -0.5)", *(f"Widening at m = {m}" for m in counts)]
     write_table("study-gandk", header, rows)
 
 

@@ -20,7 +20,7 @@ MAX_CELLS = 2e7  # rows times nodes, in a regression
 def doubled_if_off(function: TermFunction, rate: float, theta: Array) -> TermFunction:
     """``function`` with twice the nodes, if those put its value at ``theta`` nats higher."""
     term, law = function.term, function.term.law
-    if term.route != "quadrature" or law is None or not term.settings or term.settings.simulations:
+    if term.route != "quadrature" or law is None or not term.settings or term.fixed_nodes:
         return function
     finer = TermFunction(function.parameters, term.rebuilt(nodes=2 * law.nodes))
     off = rate * (finer.value(theta) - function.value(theta)) > 1 + 0.01 * term.data.size
@@ -34,7 +34,7 @@ def doubled_if_off(function: TermFunction, rate: float, theta: Array) -> TermFun
 def with_enough_atoms(function: TermFunction, theta: Array, basis: Array) -> TermFunction:
     """Double the atoms until doubling them again would move the posterior by under 0.04 sd."""
     term, parameters = function.term, function.parameters
-    if term.route in ("closed form", "black box") or not term.settings or term.settings.simulations:
+    if term.route in ("closed form", "black box") or not term.settings or term.fixed_nodes:
         return function
     size = rank(basis)
     steps = np.random.default_rng(0).standard_normal((3, size))

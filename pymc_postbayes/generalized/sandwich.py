@@ -80,17 +80,21 @@ def confined(function: TermFunction, spread: Spread, labels: bool) -> tuple[Arra
 
     A bounded loss is flat far from the data, where a vague prior has most of its volume, so a
     quadratic must hold the tails. On class ``labels`` it also levels off as the slopes grow, which
-    skews its posterior outwards; the more it does, the less is left to the loss.
+    skews its posterior outwards, as does a loss of unnormalised densities when scales grow. The
+    more it does, the less is left to the loss.
     """
-    if function.term.loss is None or not function.term.loss.bounded:
+    loss, basis = function.term.loss, spread.basis * spread.stretch
+    if loss is None or not loss.bounded:
         return 0.0, 1.0
-    basis = spread.basis * spread.stretch
-    slopes: Any = labels and [function(spread.theta + s * h)[1] for h in basis.T for s in (1, -1)]
-    if not labels or slopes[0] is None or not np.isfinite(slopes).all():
+    if loss.normalized and not labels:
+        return 0.0, _MOST_SHARE
+    slopes: Any = [function(spread.theta + s * h)[1] for h in basis.T for s in (1, -1)]
+    if slopes[0] is None or not np.isfinite(slopes).all():
         return 0.0, _MOST_SHARE
     skew = np.linalg.norm(0.5 * spread.rate * np.sum(slopes, axis=0) @ basis)
     # The posterior's skew falls as the share to the power of 3/2.
-    return _bias(function, spread), min((_MOST_SKEW / max(skew, 1e-9)) ** (2 / 3), _MOST_SHARE)
+    share = min((_MOST_SKEW / max(skew, 1e-9)) ** (2 / 3), _MOST_SHARE)
+    return _bias(function, spread) if labels else 0.0, share
 
 
 def _bias(function: TermFunction, spread: Spread) -> Array:

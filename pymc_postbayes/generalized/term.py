@@ -99,6 +99,14 @@ class Term:
             return not (self.observed.ndim == 1 and _accumulates(dist))
         return self.observed.ndim > dist.owner.op.ndim_supp
 
+    @property
+    def fixed_nodes(self) -> int | None:
+        """The number of atoms, where the user or the loss sets it and tuning does not."""
+        if self.settings is not None and self.settings.simulations:
+            return self.settings.simulations
+        simulates = self.template is not None and is_simulator(self.template.dist)
+        return self.loss.simulations if simulates and self.loss else None
+
     @cached_property
     def law(self) -> Law | None:
         """The distribution as the loss sees it, over the template's placeholders."""
@@ -112,7 +120,7 @@ class Term:
                 self.observed.shape,
                 name=self.name,
                 loss=self.loss,
-                nodes=settings.simulations if self.nodes is None else self.nodes,
+                nodes=self.fixed_nodes if self.nodes is None else self.nodes,
                 target=settings.target,
                 seed=settings.seed,
             )

@@ -47,10 +47,13 @@ class Loss(ABC):
     normalized
         Whether the law's density must integrate to one. If not, nothing but this loss is used to
         find its minimum.
+    simulations
+        How many to take unless the user says, for a loss that no number makes exact.
     """
 
     bounded: ClassVar[bool] = False
     normalized: ClassVar[bool] = True
+    simulations: ClassVar[int | None] = None
 
     @property
     def kinked(self) -> bool:

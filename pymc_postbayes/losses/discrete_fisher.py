@@ -39,6 +39,7 @@ class DiscreteFisher(Loss):
 
     states: int | tuple[float, ...] | None = None
 
+    bounded: ClassVar[bool] = True  # flat towards wide laws, whose scores vanish
     normalized: ClassVar[bool] = False
 
     def __post_init__(self) -> None:

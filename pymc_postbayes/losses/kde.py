@@ -1,7 +1,7 @@
 """The log score of a kernel density estimate made from simulations."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pytensor.tensor as pt
@@ -30,6 +30,7 @@ class KDE(Loss):
 
     It stands in for the likelihood of a simulator. It is biased at any number of simulations,
     since q is wider than the model and is noisy in the tails, and it is not robust: prefer `MMD`.
+    No pilot can make it exact, so it takes 1,024 simulations unless you give `simulations`.
 
     Parameters
     ----------
@@ -43,6 +44,8 @@ class KDE(Loss):
     """
 
     bandwidth: Lengths | None = None
+
+    simulations: ClassVar[int | None] = 1024
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "bandwidth", as_lengths("bandwidth", self.bandwidth))

@@ -55,6 +55,7 @@ class KSD(Loss):
     bandwidth: Lengths | None = None
     robust: bool = True
 
+    bounded: ClassVar[bool] = True  # flat towards wide laws, whose scores vanish
     normalized: ClassVar[bool] = False
 
     def __post_init__(self) -> None:

@@ -186,6 +186,11 @@ def test_a_parameter_that_the_loss_hardly_feels_does_not_set_the_rate():
     assert moments(pb.generalize(model))["mu"][1] == pytest.approx(1.2 / 30**0.5, rel=0.45)
 
 
+def test_a_stein_posterior_stays_off_wide_laws():
+    mean, sd = moments(pb.generalize(location_scale(NOISE[:50]), pb.KSD()))["sigma"]
+    assert abs(mean - NOISE[:50].std()) < 2 * sd < 0.6
+
+
 def test_mislabelled_leverage_points_do_not_flatten_a_logistic_slope():
     labels = X + RNG.logistic(size=len(X)) > 0
     x, labels = np.append(X, np.full(40, 10.0) + X[:40]), np.append(labels, np.zeros(40, bool))

@@ -223,3 +223,16 @@ def test_missing_draws_stop_the_fit_and_show_the_parameters():
 def test_global_random_state_is_refused():
     with pytest.raises(ValueError, match="`rng`"):
         location(lambda rng, mu, sigma, size: stats.norm.rvs(mu, sigma, size))
+
+
+def test_kde_takes_a_fixed_number_of_simulations():
+    y = np.random.default_rng(0).normal(size=60)
+    with pm.Model() as model:
+        pm.Simulator(
+            "y", lambda rng, mu, size: rng.normal(mu, 1, size), pm.Normal("mu"), observed=y
+        )
+    robust = pb.generalize(model, pb.KDE(), learning_rate=1)
+    result = pm.sample(400, tune=200, chains=1, model=robust, random_seed=1, progressbar=False)
+    assert (result.sample_stats["y_simulations"] == 1024).all()
+    draws = result.posterior["mu"].values
+    np.testing.assert_allclose([draws.mean(), draws.std()], [y.sum() / 61, 61**-0.5], atol=0.03)

@@ -42,7 +42,7 @@ class Source:
         """The most simulations that are taken unasked; losses in several columns cost m squared."""
         if self.simulator.per_row:
             return 2**10
-        return 2**14 if self.simulator.event else 2**22
+        return 2**14 if self.simulator.event else int(np.clip(100 * self.size, 2**17, 2**22))
 
     def even(self, values: Values) -> bool:
         """Whether the draws come from evenly spread noise."""
