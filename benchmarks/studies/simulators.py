@@ -126,7 +126,11 @@ def g_and_k():
         rows.append([name, slope(sizes, by_n), *(f"{x / by_n[1]:.2f}" for x in by_m)])
     axes[0].set(title="Ideal posterior", xlabel="observations, n", ylabel="posterior sd of A")
     axes[1].set(title="Averaged posterior, n = 200", xlabel="simulations, m")
-    axes[0].legend()
+    for panel, ticks in zip(axes, (sizes, counts), strict=True):
+        panel.minorticks_off()
+        panel.set_xticks(ticks, map(str, ticks))
+        panel.set_yticks([0.02, 0.05, 0.1, 0.2], ["0.02", "0.05", "0.1", "0.2"])
+    figure.legend(loc="outside right upper")
     write_figure("study-gandk", figure)
     header = ["Loss", "Fitted power of n (theory: -0.5)", *(f"Widening at m = {m}" for m in counts)]
     write_table("study-gandk", header, rows)
