@@ -68,8 +68,9 @@ def test_weights_tune_as_repeats_do(loss):
     values, counts = np.unique(NEWCOMB, return_counts=True)
     weighted = pb.generalize(location_scale(values), loss, weights=counts)
     repeated = pb.generalize(location_scale(), loss)
+    # The simplex that KS needs stops at a tolerance, so rounding can move its rate a little.
     assert weighted["y_learning_rate"].eval() == pytest.approx(
-        repeated["y_learning_rate"].eval(), rel=1e-4
+        repeated["y_learning_rate"].eval(), rel=1e-3 if loss == pb.KS() else 1e-6
     )
     np.testing.assert_allclose(*(moments(x)["sigma"] for x in (weighted, repeated)), atol=0.02)
 
