@@ -77,6 +77,12 @@ def as_weights(name: str, weights: Any, rows: int, *, argument: str = "weights")
     return clean
 
 
+def resamples(weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """``count`` draws of the Bayesian bootstrap, as frequencies with the sum of ``weights``."""
+    drawn = rng.gamma(weights, size=(count, len(weights)))
+    return drawn * weights.sum() / drawn.sum(axis=1, keepdims=True)
+
+
 def _require(good: NDArray[np.bool_], values: NDArray[Any], name: str, remedy: str) -> None:
     if not good.all():
         first = tuple(int(i) for i in np.unravel_index(np.argmin(good), good.shape))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from pymc_postbayes._data import Array
+from pymc_postbayes._data import Array, resamples
 from pymc_postbayes._optimize import Minimum
 from pymc_postbayes._parallel import map_tasks
 from pymc_postbayes.generalized.objective import TermFunction
@@ -21,7 +21,6 @@ from pymc_postbayes.generalized.tuning import Tuning
 from pymc_postbayes.martingale.fitting.descent import Objectives, Well
 from pymc_postbayes.martingale.fitting.risk import Risk
 from pymc_postbayes.martingale.fitting.simulated import Descent
-from pymc_postbayes.martingale.fitting.surface import resamples
 
 LEVEL = 0.9
 RESAMPLES = 1000
@@ -74,7 +73,10 @@ class _Bootstrap:
     def errors(self, task: tuple[np.random.SeedSequence, int]) -> Array:
         """How many of its own sds each parameter's estimate lies from the full data's."""
         spread, rng = self.spread, np.random.default_rng(task[0])
-        weights, basis = resamples(self.term.data, task[1], rng), spread.basis * spread.stretch
+        weights, basis = (
+            resamples(self.term.data.weights, task[1], rng),
+            spread.basis * spread.stretch,
+        )
         moving = spread.basis.any(axis=1)
         sds = np.linalg.norm(spread.basis[moving], axis=1)
         if self._risk is None:
@@ -84,9 +86,7 @@ class _Bootstrap:
         else:
             objectives, rough = self._risk.weighted(weights), self.term.kinked or spread.step > 1
             well = Well(spread.theta, basis, kinked=rough).guarded(self.parameters.constrained)
-            thetas, _, good = well.descend(
-                objectives, np.tile(spread.theta, (len(weights), 1)), 0.02
-            )
+            thetas, _, good = well.resampled(objectives, len(weights), 0.02)
             if not rough and basis.shape[1] <= _MOST_CURVED:
                 sds = self._own_sds(objectives, thetas)[:, moving]
         errors = np.abs(thetas - spread.theta)[:, moving] / sds

@@ -93,7 +93,7 @@ def _height(mode: Minimum) -> float:
 
 
 def _restarts(terms: Sequence[Term], differentiable: bool, cells: float) -> int:
-    if any(term.law and "Mixture" in type(term.law.family).__name__ for term in terms):
+    if any(term.is_mixture for term in terms):
         return 8
     if not any(term.loss is None or term.loss.bounded for term in terms):
         return 0

@@ -181,6 +181,10 @@ class Term:
         return self._graph.rows
 
     @property
+    def is_mixture(self) -> bool:
+        return self.law is not None and "Mixture" in type(self.law.family).__name__
+
+    @property
     def kinked(self) -> bool:
         return self.loss is not None and self.loss.kinked
 

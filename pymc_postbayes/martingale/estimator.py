@@ -114,7 +114,7 @@ class Estimator:
             raise Undetermined("the model has latent effects")
         modes = self._modes or find_modes(parameters, terms)
         if len(terms) == 1 and functions[0](modes[0].theta)[1] is None:
-            return simulated.reader(parameters, terms[0], modes)
+            return simulated.reader(functions[0], modes)
         return Wells(self._risk, modes)
 
     def read(

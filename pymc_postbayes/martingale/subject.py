@@ -44,13 +44,13 @@ class Subject:
         limit_only: bool = True,
         covariates: Any = None,
         loss: Any = None,
-        prior: Any = "auto",
         weights: Any = None,
-        importance: Any = None,
-        groups: Any = None,
-        backend: str | None = None,
+        **options: Any,
     ) -> "Subject":
-        """Read ``model``, and fit it unless the predictive has the limit without a minimiser."""
+        """Read ``model``, and fit it unless the predictive has the limit without a minimiser.
+
+        ``options`` go to the :class:`Estimator`.
+        """
         if limit_only and getattr(predictive, "samples_model", False):
             terms = read_terms(model, loss, weights)
             if not terms:
@@ -58,15 +58,7 @@ class Subject:
             return cls(model, weights, Parameters(model), terms, terms[0].data, None, {"prior": 1})
         if not hasattr(predictive, "resampler"):
             _check_imputable(predictive, read_terms(model), covariates)
-        fit = Estimator(
-            model,
-            loss=loss,
-            prior=prior,
-            weights=weights,
-            importance=importance,
-            groups=groups,
-            backend=backend,
-        )
+        fit = Estimator(model, loss=loss, weights=weights, **options)
         return cls(model, weights, fit.parameters, fit.terms, fit.data, fit, fit.attrs)
 
     def prepared(self, predictive: Any, request: Request, resampler: Resampler) -> Estimator | None:

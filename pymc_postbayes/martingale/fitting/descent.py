@@ -71,6 +71,10 @@ class Well:
             fits.put(again, more, np.isfinite(more.values))
         return fits
 
+    def resampled(self, objectives: Objectives, count: int, tolerance: float = TOLERANCE) -> Fits:
+        """The minima of ``count`` objectives, each sought from the well's own."""
+        return self.descend(objectives, np.tile(self.theta, (count, 1)), tolerance)
+
     def _search(
         self, objectives: Objectives, starts: Array, tolerance: float, steps: int, kinked: bool
     ) -> Fits:

@@ -27,7 +27,7 @@ class Labels:
     def of(cls, risk: Risk, well: Well) -> "Labels":
         parameters, scales = risk.parameters, np.linalg.norm(well.basis, axis=1)
         orders = []
-        if any(x.law and "Mixture" in type(x.law.family).__name__ for x in risk.terms):
+        if any(x.is_mixture for x in risk.terms):
             points = well.theta + scales * np.random.default_rng(0).standard_normal(
                 (2, len(scales))
             )

@@ -63,12 +63,8 @@ class Laplace:
         with np.errstate(all="ignore"):
             return _Search(function, pattern, outer).run(theta, scales[outer])
 
-    def choose(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """Anchors for so many draws."""
-        return rng.choice(len(self.weights), count, p=self.weights)
-
     def draw(self, rng: np.random.Generator, count: int) -> Array:
-        which = self.choose(rng, count)
+        which = rng.choice(len(self.weights), count, p=self.weights)
         blur = rng.standard_normal((count, self.tangents.shape[1]))
         thetas = self.anchors.thetas[which] + (blur[:, None] @ self.tangents[which])[:, 0]
         steps = rng.standard_normal((count, len(self.shift))) + self.shift

@@ -78,9 +78,8 @@ class Logistic:
         size = len(self.well.theta)
         masses = np.multiply(weights, self.counts, dtype=np.float32, casting="same_kind")
         inner = Well(np.zeros(size), np.eye(size))
-        fits = inner.descend(
-            lambda z, draws: (None, self._gradients(z, masses, draws)),
-            np.zeros((len(weights), size)),
+        fits = inner.resampled(
+            lambda z, draws: (None, self._gradients(z, masses, draws)), len(weights)
         )
         return fits._replace(thetas=self.well.theta + fits.thetas @ self.well.basis.T)
 

@@ -78,9 +78,8 @@ class Penalized:
         size = len(self.centre)
         if self.hyper:
             self._draw_posterior(request)
-            self.centre = self._starts(np.random.default_rng(0), range(min(request.draws, 200)))[
-                0
-            ].mean(axis=0)
+            some, _ = self._starts(np.random.default_rng(0), range(min(request.draws, 200)))
+            self.centre = some.mean(axis=0)
             self.scales = probe(
                 partial(_one, self.risk.posterior), self.centre, self.blocks, self.scales
             )
@@ -125,7 +124,7 @@ class Penalized:
             stretch = size / risk.weights.sum()
             loss = risk.on(population._replace(weights=population.weights * stretch))
             well = replace(self.well, basis=self.well.basis / np.sqrt(stretch))
-            fits = well.descend(summed(loss, risk.prior), np.tile(self.centre, (len(draws), 1)))
+            fits = well.resampled(summed(loss, risk.prior), len(draws))
             return fits.thetas, fits.converged
         starts, good = self._starts(rng, draws)
         starts = self.centre + np.sqrt(share) * (starts - self.centre)
@@ -135,9 +134,8 @@ class Penalized:
         noise = np.sqrt(share * heights.clip(0)) * rng.standard_normal(
             (len(starts), len(self.dual))
         )
-        tilts = (axes @ noise[..., None])[
-            ..., 0
-        ] @ self.dual  # with the prior's curvature as covariance
+        # Slopes with the prior's curvature as their covariance.
+        tilts = (axes @ noise[..., None])[..., 0] @ self.dual
 
         def tilt(thetas: Array, at: np.ndarray) -> tuple[Array, Array]:
             return np.einsum("ds,ds->d", thetas - starts[at], tilts[at]), tilts[at]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_postbayes._data import Array, Sample
+from pymc_postbayes._data import Array, Sample, resamples
 from pymc_postbayes._model import Parameters
 from pymc_postbayes._optimize import Function, Minimum, as_matrix, minimize, rank, variances
 from pymc_postbayes.generalized.objective import TermFunction, combine
@@ -19,7 +19,7 @@ from pymc_postbayes.generalized.pilot import nats_per_unit
 from pymc_postbayes.generalized.simulation.pathwise import Pathwise, Tables
 from pymc_postbayes.generalized.term import Term
 from pymc_postbayes.losses.kernel import KernelLoss
-from pymc_postbayes.martingale.fitting.surface import MOST_PARAMETERS, Surface, resamples
+from pymc_postbayes.martingale.fitting.surface import MOST_PARAMETERS, Surface
 from pymc_postbayes.predictives.base import Population
 
 # How far simulating may move the draws, in their sds, and the share of their variance it may add.
@@ -28,11 +28,11 @@ _TRIALS = 12
 _RIVALS = 20  # nats above the best mode, past which no resample prefers another
 
 
-def reader(parameters: Parameters, term: Term, modes: Sequence[Minimum]) -> "Reader":
+def reader(function: TermFunction, modes: Sequence[Minimum]) -> "Reader":
     """The reader for a loss without a gradient, whose full data have these ``modes``."""
-    best = modes[0]
-    _require_well(TermFunction(parameters, term), best)
-    rate = nats_per_unit(TermFunction(parameters, term), best.theta)
+    parameters, term, best = function.parameters, function.term, modes[0]
+    rate = nats_per_unit(function, best.theta)
+    _require_well(function, best, rate)
     modes = [mode for mode in modes if mode.value <= best.value + _RIVALS]
     if term.route != "black box":
         return Reader(term, best.theta, [[Descent(parameters, term, mode, rate)] for mode in modes])
@@ -40,9 +40,9 @@ def reader(parameters: Parameters, term: Term, modes: Sequence[Minimum]) -> "Rea
     return Reader(term, best.theta, [_searches(path, mode, rate) for mode in modes])
 
 
-def _require_well(function: TermFunction, mode: Minimum) -> None:
+def _require_well(function: TermFunction, mode: Minimum, rate: float) -> None:
     """The loss must rise on every side, by more than the noise of simulating."""
-    rate, floor = nats_per_unit(function, mode.theta), function.value(mode.theta)
+    floor = function.value(mode.theta)
     steps = [s * h for h in as_matrix(mode.basis).T for s in (1, -1)]
     if not all(
         any(rate * (function.value(mode.theta + k * h) - floor) > 0.5 for k in (3, 10, 30))
@@ -72,7 +72,7 @@ def _searches(path: Pathwise, mode: Minimum, rate: float) -> list["Descent | Sur
     if not fits or rank(basis) > 6:  # past which a surface of high degree takes long to fit
         return [descent]
     surface, rng = Surface(path, mode, rate), np.random.default_rng(path.source.seed)
-    weights = resamples(term.data, _TRIALS, rng)
+    weights = resamples(term.data.weights, _TRIALS, rng)
     quick, exact = (
         np.array([x.theta for x in s.minima(weights, None, rng)]) for s in (surface, descent)
     )
@@ -176,7 +176,7 @@ def _enough_simulations(path: Pathwise, theta: Array, basis: Array) -> int:
         return np.subtract(*np.reshape(heights, (2, -1)))
 
     count, data = source.first_count(params), term.data
-    weights = resamples(data, 4 * _TRIALS, rng)
+    weights = resamples(data.weights, 4 * _TRIALS, rng)
     while count < source.limit:
         pairs = [(simulate(count), simulate(count)) for _ in range(_TRIALS)]
         signal = np.std([tilts(pairs[0][0], Sample(data.values, w)) for w in weights], axis=0)

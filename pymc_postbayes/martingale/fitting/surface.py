@@ -14,7 +14,7 @@ import numpy as np
 import pytensor.tensor as pt
 from scipy import special
 
-from pymc_postbayes._data import Array, Sample
+from pymc_postbayes._data import Array, Sample, resamples
 from pymc_postbayes._optimize import Minimum, as_matrix, minimize
 from pymc_postbayes.generalized.simulation.pathwise import Pathwise
 from pymc_postbayes.generalized.simulation.stratified import midpoints
@@ -63,12 +63,6 @@ def _monomials(points: Array, factors: np.ndarray) -> Array:
     return np.column_stack([np.ones(len(points)), points / _WIDTH])[:, factors].prod(axis=2)
 
 
-def resamples(data: Sample, count: int, rng: np.random.Generator) -> Array:
-    """The frequencies of ``count`` draws of the Bayesian bootstrap."""
-    weights = rng.gamma(data.weights, size=(count, len(data.weights)))
-    return weights * data.size / weights.sum(axis=1, keepdims=True)
-
-
 class Surface:
     """A kernel loss around one mode, for any weights. ``rate`` turns it into rough nats."""
 
@@ -80,7 +74,7 @@ class Surface:
         self.points = _WIDTH * special.ndtri(midpoints(count, size))
         self.radius = np.linalg.norm(self.points, axis=1).max()
         rng = np.random.default_rng(path.source.seed)
-        weights = resamples(data, _TRIALS, rng)
+        weights = resamples(data.weights, _TRIALS, rng)
         [params] = path.params(self.centre[None])
         self.count = path.source.tuning_count(params)
 

@@ -6,12 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from pymc_postbayes._data import Array, Sample
+from pymc_postbayes._data import Array, resamples
 from pymc_postbayes._optimize import Minimum, as_matrix
 from pymc_postbayes.martingale.fitting.descent import Fits, Objectives, Well, among, hessian
 from pymc_postbayes.martingale.fitting.labels import Labels
 from pymc_postbayes.martingale.fitting.risk import Risk
-from pymc_postbayes.martingale.fitting.surface import resamples
 from pymc_postbayes.predictives.base import Population
 
 _TRIALS = 24  # resamples, beyond one for each parameter, that measure the scores' spread
@@ -60,26 +59,25 @@ class Wells:
 
     def _require_interior(self) -> None:
         """Resamples must not run to an edge, as a t's degrees of freedom do on Normal data."""
-        data = Sample(self.risk.weights, self.risk.weights)
-        weights = resamples(data, 4 * _TRIALS, np.random.default_rng(0))
-        fits = self._descend(self.wells[0], self.risk.weighted(weights), len(weights))
-        if (
-            escaped := self._escaped(self.wells[0], fits.thetas).any(axis=0)[self.constrained]
-        ).any():
+        well, weights = (
+            self.wells[0],
+            resamples(self.risk.weights, 4 * _TRIALS, np.random.default_rng(0)),
+        )
+        fits = self._descend(well, self.risk.weighted(weights), len(weights))
+        escaped = self._escaped(well, fits.thetas).any(axis=0)[self.constrained]
+        if escaped.any():
             names = self.risk.parameters.names(self.constrained[escaped])
             raise Undetermined(f"resamples take {names} to the edge of their support")
 
     def _descend(self, well: Well, objectives: Objectives, count: int) -> Fits:
-        fits = well.descend(objectives, np.tile(well.theta, (count, 1)))
+        fits = well.resampled(objectives, count)
         if len(outside := np.flatnonzero(self.risk.forbids(fits.thetas))):
             walled = self.risk.walled(among(objectives, outside))
-            again = replace(well, kinked=True).descend(
-                walled, np.tile(well.theta, (len(outside), 1))
-            )
+            again = replace(well, kinked=True).resampled(walled, len(outside))
             fits.put(outside, again, np.ones(len(outside), bool))
         if len(lost := np.flatnonzero(self._escaped(well, fits.thetas).any(axis=1))):
             wary = replace(well, reach=0.5)  # a long first step may have leapt over a rim
-            again = wary.descend(among(objectives, lost), np.tile(well.theta, (len(lost), 1)))
+            again = wary.resampled(among(objectives, lost), len(lost))
             again.converged[self._escaped(well, again.thetas).any(axis=1)] = False
             fits.put(lost, again, np.ones(len(lost), bool))
         return fits
